@@ -119,6 +119,10 @@ pub(crate) fn budget(granted: bool) {
 }
 
 macro_rules! attempt_event {
+    // tracing needs a constant level.
+    (if $condition:expr => $level:expr, else $other:expr; $($rest:tt)+) => {
+        if $condition { attempt_event!($level, $($rest)+) } else { attempt_event!($other, $($rest)+) }
+    };
     ($level:expr, $labels:expr, $attempt:expr, $maximum:expr, $failure:expr, $($rest:tt)+) => {
         tracing::event!(
             target: TARGET,
@@ -149,12 +153,12 @@ pub(crate) fn retry(
 ) {
     count!("db_retry_retries_total", "phase" => labels.phase(), "reason" => reason_name(failure));
     let wait_ms = wait.as_secs_f64() * 1e3;
-    if maximum == Some(u32::MAX) && labels.dialect.is_none() {
-        // Every caller that waits out an outage comes by ten times a second. The breaker tells the story.
-        attempt_event!(Level::DEBUG, labels, attempt, maximum, failure, wait_ms, "retrying");
-    } else {
-        attempt_event!(Level::INFO, labels, attempt, maximum, failure, wait_ms, "retrying");
-    }
+    // Every caller that waits out an outage comes by ten times a second. The breaker tells the story.
+    let is_routine = maximum == Some(u32::MAX) && labels.dialect.is_none();
+    attempt_event!(
+        if is_routine => Level::DEBUG, else Level::INFO;
+        labels, attempt, maximum, failure, wait_ms, "retrying"
+    );
 }
 
 pub(crate) fn stop(
@@ -179,29 +183,10 @@ pub(crate) fn stop(
         );
     }
     let (stop, outcome) = (stop.name(), outcome.name());
-    if in_doubt || attempt > 1 {
-        attempt_event!(
-            Level::WARN,
-            labels,
-            attempt,
-            maximum,
-            failure,
-            stop,
-            outcome,
-            "not retrying"
-        );
-    } else {
-        attempt_event!(
-            Level::INFO,
-            labels,
-            attempt,
-            maximum,
-            failure,
-            stop,
-            outcome,
-            "not retrying"
-        );
-    }
+    attempt_event!(
+        if in_doubt || attempt > 1 => Level::WARN, else Level::INFO;
+        labels, attempt, maximum, failure, stop, outcome, "not retrying"
+    );
 }
 
 pub(crate) fn commit_check(

@@ -1,14 +1,11 @@
 use std::convert::Infallible;
 use std::error::Error as StdError;
-use std::{io, iter, mem};
 
-use tower::BoxError;
-
-use super::{Effect, Error, Failure, Reason, foreign};
+use super::{Effect, Failure, Reason};
 
 /// An error that can say what [`Failure`] it stands for.
 ///
-/// The drivers' errors, [`BoxError`] and [`io::Error`] implement it. For your own type:
+/// The drivers' errors, [`BoxError`](tower::BoxError) and [`io::Error`](std::io::Error) implement it. For your own type:
 ///
 /// ```
 /// use tower_db_retry::{Classify, Code, Effect, Failure, Reason};
@@ -63,104 +60,6 @@ pub(crate) fn downcast<E: Classify + StdError + 'static>(
     // from a step after the write. No rule matches this failure.
     let unreadable = Failure::new(Reason::Other, Effect::Unknown);
     Some(error.downcast_ref::<E>()?.classify().unwrap_or(unreadable))
-}
-
-/// The outermost error that can be read decides: it knows most about the phase that failed.
-pub(crate) fn classify_chain(
-    error: &(dyn StdError + 'static),
-    own: &[Downcast],
-) -> Option<Failure> {
-    if let Some(failure) = chain(error).find_map(|link| own.iter().find_map(|read| read(link))) {
-        // What `Db` worked out about the effect outranks a wrapper's reading of the code.
-        return Error::find(error).map_or(Some(failure), Error::classify);
-    }
-    chain(error).find_map(classify_link)
-}
-
-/// `source()`, and also the payloads that `source()` skips.
-pub(super) fn chain<'a>(
-    error: &'a (dyn StdError + 'static),
-) -> impl Iterator<Item = &'a (dyn StdError + 'static)> {
-    const LONGEST_CHAIN: usize = 64;
-    iter::successors(Some(error), |&link| {
-        let payload = link.downcast_ref::<io::Error>().and_then(io::Error::get_ref);
-        payload.map(|payload| payload as _).or_else(|| foreign::payload(link)).or(link.source())
-    })
-    .take(LONGEST_CHAIN)
-}
-
-fn classify_link(link: &(dyn StdError + 'static)) -> Option<Failure> {
-    if let Some(error) = link.downcast_ref::<Error>() {
-        error.classify()
-    } else if let Some(failure) = link.downcast_ref::<Failure>() {
-        Some(*failure)
-    } else if let Some(error) = link.downcast_ref::<io::Error>() {
-        error
-            .get_ref()
-            .and_then(|payload| classify_chain(payload, &[]))
-            .or(classify_io(error.kind()))
-    } else if link.is::<tower::timeout::error::Elapsed>()
-        || link.is::<tokio::time::error::Elapsed>()
-    {
-        Some(Failure::new(Reason::Timeout, Effect::Unknown))
-    } else if link.is::<tower::load_shed::error::Overloaded>() {
-        Some(Failure::new(Reason::Throttled, Effect::NotSent))
-    } else {
-        foreign::classify(link)
-    }
-}
-
-/// No I/O error proves that nothing was sent. Even "connection refused" can come from a read,
-/// when a firewall rejects a retransmission.
-pub(super) fn classify_io(kind: io::ErrorKind) -> Option<Failure> {
-    use io::ErrorKind::*;
-    let is_network = matches!(
-        kind,
-        ConnectionRefused
-            | ConnectionReset
-            | ConnectionAborted
-            | NotConnected
-            | BrokenPipe
-            | UnexpectedEof
-            | TimedOut
-            | AddrNotAvailable
-            | HostUnreachable
-            | NetworkUnreachable
-            | NetworkDown
-    );
-    is_network.then_some(Failure::new(Reason::Connection, Effect::Unknown))
-}
-
-impl Classify for BoxError {
-    fn classify(&self) -> Option<Failure> {
-        classify_chain(self.as_ref(), &[])
-    }
-
-    fn as_dyn(&self) -> Option<&(dyn StdError + 'static)> {
-        Some(self.as_ref())
-    }
-
-    fn mark_unknown(&mut self) {
-        let mut last = Error::driver(mem::replace(self, "".into()));
-        // It may be a `Db`'s own error, whose report would outrank a changed effect.
-        last.mark_unknown();
-        *self = last.into();
-    }
-}
-
-impl Classify for io::Error {
-    fn classify(&self) -> Option<Failure> {
-        classify_chain(self, &[])
-    }
-
-    fn as_dyn(&self) -> Option<&(dyn StdError + 'static)> {
-        Some(self)
-    }
-
-    fn mark_unknown(&mut self) {
-        let last = mem::replace(self, io::ErrorKind::Other.into());
-        *self = Self::new(last.kind(), Error::driver(last).with_effect(Effect::Unknown));
-    }
 }
 
 impl Classify for Failure {

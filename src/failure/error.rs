@@ -5,8 +5,7 @@ use std::sync::{Arc, Mutex, OnceLock};
 
 use tower::BoxError;
 
-use super::classify::chain;
-use super::{Classify, Effect, Failure, Reason, Stop, classify_chain};
+use super::{Classify, Effect, Failure, Reason, Stop};
 
 /// A failed `Db` call: what failed, whether the work was applied, and what was tried.
 ///
@@ -85,18 +84,6 @@ pub enum ErrorKind {
 }
 
 impl Error {
-    /// Wraps a driver's error. One that cannot be classified has an unknown effect.
-    pub fn driver(error: impl Into<BoxError>) -> Self {
-        match error.into().downcast::<Self>() {
-            Ok(ours) => *ours,
-            Err(error) => {
-                let unreadable = Failure::new(Reason::Other, Effect::Unknown);
-                let failure = classify_chain(error.as_ref(), &[]).unwrap_or(unreadable);
-                Self::classified(failure, error)
-            }
-        }
-    }
-
     /// Wraps a driver's error whose meaning the caller has worked out.
     pub fn classified(failure: Failure, error: impl Into<BoxError>) -> Self {
         Self(Box::new(Inner {
@@ -106,11 +93,6 @@ impl Error {
             source: Some(error.into()),
             shared: Arc::default(),
         }))
-    }
-
-    /// Finds this type inside another error, however deep.
-    pub fn find<'a>(error: &'a (dyn StdError + 'static)) -> Option<&'a Self> {
-        chain(error).find_map(<dyn StdError>::downcast_ref)
     }
 
     /// The broad kind.

@@ -11,11 +11,12 @@ use std::fmt;
 use std::time::Duration;
 
 pub use classify::Classify;
-pub(crate) use classify::{Downcast, classify_chain, downcast};
+pub(crate) use classify::{Downcast, downcast};
 pub use code::Code;
 pub use error::{Error, ErrorKind, Outcome};
 #[cfg(feature = "db")]
 pub(crate) use error::{Receipt, Report, Witness};
+pub(crate) use foreign::classify_chain;
 pub use stop::Stop;
 
 /// Why an attempt failed. Rules can name a reason in place of a code.

@@ -5,12 +5,25 @@ use std::time::Duration;
 
 use tower::retry::budget::Budget;
 
-use super::RetryEvent;
 use crate::failure::{Downcast, classify_chain};
 use crate::{Classify, Dialect, Failure, LiveSettings, Settings};
 
 type SqlPredicate = Arc<dyn Fn(&str, Dialect) -> bool + Send + Sync>;
 type Hook = Arc<dyn Fn(&RetryEvent<'_>) -> ControlFlow<()> + Send + Sync>;
+
+/// What an `on_retry` hook sees.
+#[derive(Debug)]
+#[non_exhaustive]
+pub struct RetryEvent<'a> {
+    /// Which retry is about to be made. The first is 1.
+    pub retry: u32,
+    /// The wait before it.
+    pub wait: Duration,
+    /// The failure that is being retried.
+    pub failure: Failure,
+    /// Every failure so far, in order, up to the first 256.
+    pub failures: &'a [Failure],
+}
 
 /// What a user can set on a policy. What is unset falls back to an outer setting.
 #[derive(Clone, Default)]

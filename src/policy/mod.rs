@@ -12,15 +12,14 @@ mod retry;
 mod session;
 
 pub use budget::RetryBudget;
+pub use config::RetryEvent;
 pub(crate) use config::{Config, policy_options};
 pub use connect::ConnectPolicy;
 #[cfg(feature = "db")]
 pub(crate) use decide::Facts;
 pub(crate) use given_up::count as given_up_count;
-pub(crate) use pilot::{Doubt, Pilot, Verdict};
+pub(crate) use pilot::{Doubt, Pilot, Verdict, Wait};
 pub use request::{Request, Statement};
 pub use retry::RetryPolicy;
-pub use session::RetryEvent;
 #[cfg(feature = "db")]
 pub(crate) use session::Session;
-pub(crate) use session::Wait;

@@ -1,4 +1,7 @@
-use super::Wait;
+use std::time::Duration;
+
+use tokio::time::Instant;
+
 use crate::Stop;
 
 /// What steers the retry future. It is tower's `Policy` with the two hooks that one lacks:
@@ -22,6 +25,24 @@ pub trait Pilot<R, E> {
 pub struct Verdict {
     pub(crate) retry: Option<Wait>,
     pub(crate) doubt: Doubt,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Wait {
+    pub duration: Duration,
+    /// When to stop waiting for the service to become ready.
+    pub ready_by: Option<Instant>,
+}
+
+impl Wait {
+    pub async fn elapse(self) {
+        // The timer would round a zero wait up to a millisecond.
+        if self.duration.is_zero() {
+            tokio::task::yield_now().await;
+        } else {
+            tokio::time::sleep(self.duration).await;
+        }
+    }
 }
 
 /// How plainly an error shows that its attempt may have been applied. No error may take the

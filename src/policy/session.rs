@@ -6,44 +6,12 @@ use std::time::Duration;
 use tokio::time::Instant;
 
 use super::decide::{Facts, Offer, decide};
-use super::{Config, Doubt, Verdict, built_in, given_up};
+use super::{Config, Doubt, RetryEvent, Verdict, Wait, built_in, given_up};
 use crate::telemetry::{self, Labels};
 use crate::{Effect, Failure, Outcome, Rules, Settings, Stop};
 
 /// Keeps memory flat however large a rule's count is.
 const FAILURES_KEPT: usize = 256;
-
-/// What an `on_retry` hook sees.
-#[derive(Debug)]
-#[non_exhaustive]
-pub struct RetryEvent<'a> {
-    /// Which retry is about to be made. The first is 1.
-    pub retry: u32,
-    /// The wait before it.
-    pub wait: Duration,
-    /// The failure that is being retried.
-    pub failure: Failure,
-    /// Every failure so far, in order, up to the first 256.
-    pub failures: &'a [Failure],
-}
-
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct Wait {
-    pub duration: Duration,
-    /// When to stop waiting for the service to become ready.
-    pub ready_by: Option<Instant>,
-}
-
-impl Wait {
-    pub async fn elapse(self) {
-        // The timer would round a zero wait up to a millisecond.
-        if self.duration.is_zero() {
-            tokio::task::yield_now().await;
-        } else {
-            tokio::time::sleep(self.duration).await;
-        }
-    }
-}
 
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Session {

@@ -1,6 +1,6 @@
+use super::ConfigError;
 use super::error::{INVALID_FORMAT, INVALID_NUMBER, Mistake};
 use super::trigger::Trigger;
-use super::{ConfigError, language};
 use crate::{Backoff, Failure, Reason};
 
 /// One rule: the failures that it covers, how often to retry them, and the waits between.
@@ -75,7 +75,7 @@ impl Rule {
         mut self,
         keywords: impl IntoIterator<Item = impl AsRef<str>>,
     ) -> Result<Self, ConfigError> {
-        let parse = |text: &str| language::keyword(text).map_err(|mistake| mistake.within(text));
+        let parse = |text: &str| keyword(text).map_err(|mistake| mistake.within(text));
         self.keywords =
             keywords.into_iter().map(|word| parse(word.as_ref())).collect::<Result<_, _>>()?;
         if self.keywords.is_empty() {
@@ -99,4 +99,11 @@ impl Rule {
         self.triggers.iter().any(|trigger| trigger.matches(failure))
             && (self.keywords.is_empty() || keyword.is_some_and(is_listed))
     }
+}
+
+pub(super) fn keyword(token: &str) -> Result<String, Mistake<'_>> {
+    let is_word = token.starts_with(|first: char| first.is_ascii_alphabetic())
+        && token.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_');
+    let expected = "one SQL keyword, such as `select`, with `,` before the next";
+    is_word.then(|| token.to_ascii_lowercase()).ok_or(Mistake::new(token, expected, INVALID_FORMAT))
 }

@@ -13,8 +13,9 @@ mod builtins;
 mod compound;
 mod ddl;
 mod lexer;
+mod plain_read;
 mod prefilter;
-mod read;
+mod reading;
 mod script;
 mod session;
 mod statement;
@@ -43,7 +44,7 @@ use lexer::{Lexer, Mode, Token};
 /// assert_eq!(kind("delete from carts; delete from orders"), Kind::Opaque);
 /// ```
 pub fn analyze(sql: &str, dialect: Dialect) -> Summary {
-    let usual = script::read(sql, dialect, Mode::USUAL);
+    let usual = reading::read(sql, dialect, Mode::USUAL);
     // With no semicolon inside it, a write is one write wherever its strings end.
     if usual.depends_on != Mode::USUAL
         && usual.summary.kind == Kind::Write
@@ -53,7 +54,7 @@ pub fn analyze(sql: &str, dialect: Dialect) -> Summary {
     }
     // Nearly all text reads the same on every server. The rest is read again for each way it can.
     Mode::alternatives(dialect, usual.depends_on)
-        .fold(usual.summary, |summary, mode| script::read(sql, dialect, mode).weaken(summary))
+        .fold(usual.summary, |summary, mode| reading::read(sql, dialect, mode).weaken(summary))
 }
 
 /// The first word of `sql` as written, past a byte order mark, whitespace, comments, `(` and `;`.

@@ -2,7 +2,7 @@
 
 use super::Kind;
 use super::lexer::Token::{self, *};
-use super::read::ReadCheck;
+use super::plain_read::ReadCheck;
 use super::script::Script;
 use crate::Dialect::{MySql, Postgres, Sqlite};
 

@@ -3,7 +3,7 @@
 use std::io;
 use std::net::SocketAddr;
 
-use super::wire::Protocol;
+use super::Protocol;
 
 /// Drivers let these override the URL's host, which would take the client around the proxy.
 const ADDRESS_PARAMETERS: [&str; 4] = ["host", "hostaddr", "port", "socket"];

@@ -50,6 +50,12 @@ pub use injection::Injection;
 pub use proxy::FaultProxy;
 pub use trigger::Trigger;
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Protocol {
+    Postgres,
+    MySql,
+}
+
 /// Ignores poisoning, so that a test that has already panicked can still drop its proxy.
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)

@@ -2,7 +2,7 @@
 //!
 //! This is apart from the crate's own lexer on purpose: a test tool must not share its mistakes.
 
-use super::wire::Protocol;
+use super::Protocol;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(super) enum Control {

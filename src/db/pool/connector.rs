@@ -1,17 +1,22 @@
-//! One login, through the breaker, and the session's set-up.
+//! Logins: the connect retry layer, then the breaker, then the session's set-up.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 use std::time::Duration;
 
+use futures::FutureExt;
 use futures::future::BoxFuture;
 use tokio::time::timeout;
+use tower::{ServiceExt, service_fn};
 
 use super::Limits;
 use super::breaker::Breaker;
 use super::lease::{Lease, Slot};
+use super::manager::Source;
 use crate::db::Driver;
-use crate::{Dialect, Effect, Error, ErrorKind, Failure, LiveSettings, Reason};
+use crate::{
+    ConnectPolicy, ConnectRetry, Dialect, Effect, Error, ErrorKind, Failure, LiveSettings, Reason,
+};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 
@@ -28,10 +33,28 @@ pub(super) struct Connector<D: Driver> {
     pub limits: Limits,
     pub breaker: Breaker,
     pub open: Arc<AtomicUsize>,
+    /// The login that `Db::connect` makes does not wait out an outage.
+    pub is_starting: AtomicBool,
+}
+
+impl<D: Driver> Source<D> for Connector<D> {
+    fn log_in(self: Arc<Self>) -> BoxFuture<'static, Result<D::Connection, Error>> {
+        let mut policy = ConnectPolicy::live(self.settings.clone());
+        if !self.is_starting.load(Relaxed) {
+            policy = policy.riding_out(self.limits.outage);
+        }
+        let inner = service_fn(move |()| self.clone().connect().boxed());
+        ConnectRetry { inner, policy }.oneshot(()).boxed()
+    }
+
+    fn connect_limit(&self) -> Duration {
+        let written = || self.settings.current().connect_rules().written_login_timeout();
+        self.limits.connect.or_else(written).unwrap_or(CONNECT_TIMEOUT)
+    }
 }
 
 impl<D: Driver> Connector<D> {
-    pub async fn connect(self: Arc<Self>) -> Result<D::Connection, Error> {
+    async fn connect(self: Arc<Self>) -> Result<D::Connection, Error> {
         let settings = self.settings.current();
         let rules = settings.connect_rules();
         // A written count and interval are followed to the letter, so the breaker stays closed.
@@ -69,11 +92,6 @@ impl<D: Driver> Connector<D> {
         failure.reason == Reason::Throttled
             && failure.server_wait().is_zero()
             && self.open.load(Relaxed) > 0
-    }
-
-    pub fn connect_limit(&self) -> Duration {
-        let written = || self.settings.current().connect_rules().written_login_timeout();
-        self.limits.connect.or_else(written).unwrap_or(CONNECT_TIMEOUT)
     }
 
     /// Leaves room for a written login schedule to run its course.

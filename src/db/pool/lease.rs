@@ -2,7 +2,7 @@ use std::time::Duration;
 
 use deadpool::managed::Object;
 
-use super::own::Manager;
+use super::manager::Manager;
 use crate::db::driver::TextRows;
 use crate::db::{Driver, Operation};
 use crate::{Effect, Error, ErrorKind, Failure, Reason};

@@ -3,6 +3,7 @@
 mod breaker;
 mod connector;
 mod lease;
+mod manager;
 mod own;
 mod raw;
 

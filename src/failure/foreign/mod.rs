@@ -1,4 +1,4 @@
-//! The drivers' own error types. They classify with or without a `Db`.
+//! Reads errors of other crates, link by link. The drivers' own classify with or without a `Db`.
 
 #[cfg(any(feature = "sqlx-postgres", feature = "tokio-postgres"))]
 mod postgres;
@@ -13,8 +13,11 @@ mod tiberius;
 mod tokio_postgres;
 
 use std::error::Error as StdError;
+use std::{io, iter, mem};
 
-use super::{Downcast, Failure};
+use tower::BoxError;
+
+use super::{Classify, Downcast, Effect, Error, Failure, Reason};
 
 const READERS: &[Downcast] = &[
     #[cfg(feature = "_sqlx")]
@@ -27,10 +30,7 @@ const READERS: &[Downcast] = &[
     tokio_postgres::classify,
 ];
 
-pub(super) fn classify(link: &(dyn StdError + 'static)) -> Option<Failure> {
-    READERS.iter().find_map(|read| read(link))
-}
-
+/// Gives an error that a link holds but does not give as its `source()`.
 type Unwrap = for<'a> fn(&'a (dyn StdError + 'static)) -> Option<&'a (dyn StdError + 'static)>;
 
 const UNWRAPPERS: &[Unwrap] = &[
@@ -40,9 +40,122 @@ const UNWRAPPERS: &[Unwrap] = &[
     sea_orm::payload,
 ];
 
-/// An error that `link` holds but does not give as its `source()`.
-pub(super) fn payload<'a>(
-    link: &'a (dyn StdError + 'static),
-) -> Option<&'a (dyn StdError + 'static)> {
-    UNWRAPPERS.iter().find_map(|unwrap| unwrap(link))
+impl Error {
+    /// Wraps a driver's error. One that cannot be classified has an unknown effect.
+    pub fn driver(error: impl Into<BoxError>) -> Self {
+        match error.into().downcast::<Self>() {
+            Ok(ours) => *ours,
+            Err(error) => {
+                let unreadable = Failure::new(Reason::Other, Effect::Unknown);
+                let failure = classify_chain(error.as_ref(), &[]).unwrap_or(unreadable);
+                Self::classified(failure, error)
+            }
+        }
+    }
+
+    /// Finds this type inside another error, however deep.
+    pub fn find<'a>(error: &'a (dyn StdError + 'static)) -> Option<&'a Self> {
+        chain(error).find_map(<dyn StdError>::downcast_ref)
+    }
+}
+
+/// The outermost error that can be read decides: it knows most about the phase that failed.
+pub(crate) fn classify_chain(
+    error: &(dyn StdError + 'static),
+    own: &[Downcast],
+) -> Option<Failure> {
+    if let Some(failure) = chain(error).find_map(|link| own.iter().find_map(|read| read(link))) {
+        // What `Db` worked out about the effect outranks a wrapper's reading of the code.
+        return Error::find(error).map_or(Some(failure), Error::classify);
+    }
+    chain(error).find_map(classify_link)
+}
+
+/// `source()`, and also the payloads that `source()` skips.
+fn chain<'a>(
+    error: &'a (dyn StdError + 'static),
+) -> impl Iterator<Item = &'a (dyn StdError + 'static)> {
+    const LONGEST_CHAIN: usize = 64;
+    iter::successors(Some(error), |&link| {
+        let payload = link.downcast_ref::<io::Error>().and_then(io::Error::get_ref);
+        payload
+            .map(|payload| payload as _)
+            .or_else(|| UNWRAPPERS.iter().find_map(|unwrap| unwrap(link)))
+            .or(link.source())
+    })
+    .take(LONGEST_CHAIN)
+}
+
+fn classify_link(link: &(dyn StdError + 'static)) -> Option<Failure> {
+    if let Some(error) = link.downcast_ref::<Error>() {
+        error.classify()
+    } else if let Some(failure) = link.downcast_ref::<Failure>() {
+        Some(*failure)
+    } else if let Some(error) = link.downcast_ref::<io::Error>() {
+        error
+            .get_ref()
+            .and_then(|payload| classify_chain(payload, &[]))
+            .or(classify_io(error.kind()))
+    } else if link.is::<tower::timeout::error::Elapsed>()
+        || link.is::<tokio::time::error::Elapsed>()
+    {
+        Some(Failure::new(Reason::Timeout, Effect::Unknown))
+    } else if link.is::<tower::load_shed::error::Overloaded>() {
+        Some(Failure::new(Reason::Throttled, Effect::NotSent))
+    } else {
+        READERS.iter().find_map(|read| read(link))
+    }
+}
+
+/// No I/O error proves that nothing was sent. Even "connection refused" can come from a read,
+/// when a firewall rejects a retransmission.
+fn classify_io(kind: io::ErrorKind) -> Option<Failure> {
+    use io::ErrorKind::*;
+    let is_network = matches!(
+        kind,
+        ConnectionRefused
+            | ConnectionReset
+            | ConnectionAborted
+            | NotConnected
+            | BrokenPipe
+            | UnexpectedEof
+            | TimedOut
+            | AddrNotAvailable
+            | HostUnreachable
+            | NetworkUnreachable
+            | NetworkDown
+    );
+    is_network.then_some(Failure::new(Reason::Connection, Effect::Unknown))
+}
+
+impl Classify for BoxError {
+    fn classify(&self) -> Option<Failure> {
+        classify_chain(self.as_ref(), &[])
+    }
+
+    fn as_dyn(&self) -> Option<&(dyn StdError + 'static)> {
+        Some(self.as_ref())
+    }
+
+    fn mark_unknown(&mut self) {
+        let mut last = Error::driver(mem::replace(self, "".into()));
+        // It may be a `Db`'s own error, whose report would outrank a changed effect.
+        last.mark_unknown();
+        *self = last.into();
+    }
+}
+
+impl Classify for io::Error {
+    fn classify(&self) -> Option<Failure> {
+        classify_chain(self, &[])
+    }
+
+    fn as_dyn(&self) -> Option<&(dyn StdError + 'static)> {
+        Some(self)
+    }
+
+    fn mark_unknown(&mut self) {
+        let last = mem::replace(self, io::ErrorKind::Other.into());
+        *self = Self::new(last.kind(), Error::driver(last).with_effect(Effect::Unknown));
+    }
 }

@@ -7,7 +7,7 @@ use std::{fmt, io, mem};
 use sqlx::error::DatabaseError;
 use tower::BoxError;
 
-use crate::failure::classify::{chain, classify_io};
+use super::{chain, classify_io};
 use crate::failure::{Classify, Code, Effect, Error, ErrorKind, Failure, Reason, classify_chain};
 
 pub(super) fn classify(link: &(dyn StdError + 'static)) -> Option<Failure> {

@@ -5,7 +5,7 @@ use std::io;
 
 use tokio_postgres::error::{DbError, Severity};
 
-use crate::failure::classify::classify_io;
+use super::classify_io;
 use crate::failure::{Classify, Effect, Error, Failure, Reason, classify_chain};
 
 pub(super) fn classify(link: &(dyn StdError + 'static)) -> Option<Failure> {

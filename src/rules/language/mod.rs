@@ -7,6 +7,7 @@ use std::str::FromStr;
 
 use super::connect::ConnectList;
 use super::error::{INVALID_FORMAT, Mistake, check_size};
+use super::rule::keyword;
 use super::trigger::Trigger;
 use super::{ConfigError, ConnectRules, Rule, Rules};
 
@@ -76,13 +77,6 @@ fn statement_rule(text: &str) -> Parsed<'_, Rule> {
         Some(filter) => list_items(filter).map(keyword).collect::<Result<_, _>>()?,
     };
     Ok(Rule { triggers, retries, backoff, keywords })
-}
-
-pub(super) fn keyword(token: &str) -> Parsed<'_, String> {
-    let is_word = token.starts_with(|first: char| first.is_ascii_alphabetic())
-        && token.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_');
-    let expected = "one SQL keyword, such as `select`, with `,` before the next";
-    is_word.then(|| token.to_ascii_lowercase()).ok_or(Mistake::new(token, expected, INVALID_FORMAT))
 }
 
 fn connect_list(text: &str) -> Parsed<'_, Option<ConnectList>> {

@@ -32,7 +32,7 @@ pub struct LiveSettings {
     shared: Arc<Shared>,
 }
 
-pub(super) struct Shared {
+struct Shared {
     current: ArcSwap<Settings>,
     /// Laid over whatever the source gives.
     overrides: Settings,
@@ -91,7 +91,9 @@ impl LiveSettings {
         let (stop, stopped) = oneshot::channel();
         let settings = overrides.clone().or(from_file)?;
         let live = Self::with_source(settings, overrides, Source::File { _stop_on_drop: stop });
-        watcher.start(Arc::downgrade(&live.shared), stopped)?;
+        let target = Arc::downgrade(&live.shared);
+        let follow = move |settings| target.upgrade().map_or(Ok(()), |live| live.follow(settings));
+        watcher.start(follow, stopped)?;
         Ok(live)
     }
 
@@ -124,7 +126,7 @@ impl LiveSettings {
 
 impl Shared {
     /// Takes new settings from the source, unless they clash with the overrides.
-    pub(super) fn follow(&self, from_source: Settings) -> Result<(), ConfigError> {
+    fn follow(&self, from_source: Settings) -> Result<(), ConfigError> {
         self.publish(self.overrides.clone().or(from_source)?);
         Ok(())
     }

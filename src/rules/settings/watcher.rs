@@ -3,14 +3,13 @@
 //! It compares contents, not timestamps, which miss a quick second edit and a restored copy.
 
 use std::path::Path;
-use std::sync::{Arc, Weak};
+use std::sync::Arc;
 use std::time::Duration;
 use std::{io, thread};
 
 use tokio::runtime;
 use tokio::sync::oneshot;
 
-use super::live::Shared;
 use super::{Settings, file};
 use crate::ConfigError;
 
@@ -37,12 +36,13 @@ impl Watcher {
         Ok((Self { path, period: period.max(SHORTEST_PERIOD), handled: Ok(text) }, settings))
     }
 
+    /// Gives each confirmed change to `follow`, until the sender of `stopped` is dropped.
     pub(super) fn start(
         self,
-        target: Weak<Shared>,
+        follow: impl Fn(Settings) -> Result<(), ConfigError> + Send + 'static,
         stopped: oneshot::Receiver<()>,
     ) -> Result<(), ConfigError> {
-        let watching = self.run(target, stopped);
+        let watching = self.run(follow, stopped);
         match runtime::Handle::try_current() {
             Ok(runtime) => drop(runtime.spawn(watching)),
             Err(_) => run_on_own_thread(watching).map_err(|error| {
@@ -52,7 +52,11 @@ impl Watcher {
         Ok(())
     }
 
-    async fn run(mut self, target: Weak<Shared>, mut stopped: oneshot::Receiver<()>) {
+    async fn run(
+        mut self,
+        follow: impl Fn(Settings) -> Result<(), ConfigError>,
+        mut stopped: oneshot::Receiver<()>,
+    ) {
         let mut unconfirmed = None;
         loop {
             let pause = if unconfirmed.is_some() { SETTLING_TIME } else { self.period };
@@ -61,10 +65,10 @@ impl Watcher {
             }
             let path = Arc::clone(&self.path);
             let reading = tokio::task::spawn_blocking(move || file::read(&path)).await;
-            let (Ok(reading), Some(target)) = (reading, target.upgrade()) else { return };
+            let Ok(reading) = reading else { return };
             let is_confirmed = unconfirmed.take().is_some_and(|earlier| earlier == reading);
             if is_confirmed {
-                match self.settings_in(&reading).and_then(|settings| target.follow(settings)) {
+                match self.settings_in(&reading).and_then(&follow) {
                     Ok(()) => {
                         tracing::info!(path = %self.path.display(), "retry settings reloaded")
                     }

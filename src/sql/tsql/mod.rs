@@ -7,7 +7,7 @@ pub(super) use flow::Flow;
 
 use super::Kind;
 use super::lexer::Token::{self, *};
-use super::read::ReadCheck;
+use super::plain_read::ReadCheck;
 use super::script::Script;
 use boundary::{Awaits, Boundary, may_start_statement};
 use flow::Block;

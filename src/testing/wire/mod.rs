@@ -1,7 +1,6 @@
 //! Splits a connection's bytes into requests and replies, and pairs them up.
 
 mod mysql;
-mod mysql_reply;
 mod postgres;
 
 use std::io;
@@ -10,15 +9,10 @@ use std::sync::Arc;
 use tokio::io::{AsyncRead, AsyncReadExt};
 use tokio::net::TcpStream;
 
+use super::Protocol;
 use super::statement::Sql;
 
 const READ_SIZE: usize = 16 << 10;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Protocol {
-    Postgres,
-    MySql,
-}
 
 impl Protocol {
     pub fn wire(self) -> Box<dyn Wire> {

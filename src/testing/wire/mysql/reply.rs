@@ -1,7 +1,6 @@
 //! Finds where a MySQL reply ends. Nothing marks that, so each packet has to be followed.
 
-use super::bytes_at;
-use super::mysql::FULL_PAYLOAD;
+use super::{FULL_PAYLOAD, bytes_at};
 
 const OK: u8 = 0x00;
 const FILE_REQUEST: u8 = 0xfb;

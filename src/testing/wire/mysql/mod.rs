@@ -1,15 +1,17 @@
 //! The protocol of MySQL and MariaDB: packets, the handshake and commands.
 
+mod reply;
+
 use std::borrow::Cow;
 use std::collections::{HashMap, VecDeque};
 use std::sync::Arc;
 
-use super::mysql_reply::{Expect, Step};
 use super::{Inbox, Protocol, Reply, Request, RequestId, Sql, Wire, bytes_at};
+use reply::{Expect, Step};
 
 const HEADER: usize = 4;
 /// A packet with a payload this long continues in the next.
-pub(super) const FULL_PAYLOAD: usize = 0xff_ffff;
+const FULL_PAYLOAD: usize = 0xff_ffff;
 const GREETING_VERSION: u8 = 10;
 /// MariaDB's name for the statement just prepared, whose id the client has not heard yet.
 const LAST_PREPARED: u32 = u32::MAX;

@@ -1,5 +1,7 @@
 //! What surrounds a call: an HTTP request with its route's rules, and the bodies of transactions.
 
+pub(crate) mod unseen;
+
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::SeqCst};
 
@@ -59,38 +61,4 @@ pub(super) struct Body {
     /// Writes through other `Db`s, which a rollback does not undo.
     pub writes: Arc<Writes>,
     pub used_own_db: AtomicBool,
-}
-
-/// Writes made with no route in sight, counted by task.
-///
-/// Without a `RouteRetryLayer`, a handler can write through `State` and then fail on the extracted
-/// `Db`. Its response must not say "not applied". Tasks share counters, which errs towards "unknown".
-pub(crate) mod unseen {
-    use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
-    use std::sync::atomic::{AtomicU32, Ordering::SeqCst};
-
-    static COUNTERS: [AtomicU32; 4096] = [const { AtomicU32::new(0) }; 4096];
-
-    fn own_counter() -> &'static AtomicU32 {
-        let hash = BuildHasherDefault::<DefaultHasher>::default().hash_one(tokio::task::try_id());
-        &COUNTERS[hash as usize % COUNTERS.len()]
-    }
-
-    pub fn announce() {
-        own_counter().fetch_add(1, SeqCst);
-    }
-
-    #[derive(Clone, Copy, Debug)]
-    pub struct Mark(&'static AtomicU32, u32);
-
-    impl Mark {
-        pub fn now() -> Self {
-            let counter = own_counter();
-            Self(counter, counter.load(SeqCst))
-        }
-
-        pub fn has_moved(self) -> bool {
-            self.0.load(SeqCst) != self.1
-        }
-    }
 }
