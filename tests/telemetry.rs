@@ -67,8 +67,11 @@ async fn fail_in_every_way(url: &str) -> Vec<String> {
         .await
         .unwrap();
 
-    // sqlx would log this one at WARN, as slow.
+    // sqlx would log the first at WARN as a notice, and the second as slow.
+    sqlx::raw_sql("do $$ begin raise warning 's3cr3t-notice'; end $$").execute(&db).await.unwrap();
     sqlx::query("select 's3cr3t-slow', pg_sleep(1.1)::text").execute(&db).await.unwrap();
+    proxy.inject(Trigger::sql("s3cr3t-read"), Fault::LoseReply);
+    sqlx::query("select 's3cr3t-read'").execute(&db).await.unwrap();
     proxy.inject(Trigger::sql("s3cr3t-lost"), Fault::LoseReply);
     proxy.inject(Trigger::connect().times(2), Fault::CutBefore);
     for sql in [
@@ -178,6 +181,7 @@ async fn logs_and_metrics_tell_what_happened_and_no_secret() {
         &["db_retry_unknown_outcomes_total", "Counter(2)"],
         &["db_retry_commit_checks_total", "committed", "Counter(1)"],
         &["db_retry_breaker_changes_total", "up"],
+        &["db_retry_budget_total", "granted", "Counter(1)"],
         &["db_retry_pool_connections", "Gauge(0.0)"],
         &["db_retry_calls_in_flight", "Gauge(0.0)"],
     ] {

@@ -6,6 +6,12 @@ use super::{Driver, Isolation, TxOptions};
 use crate::Dialect::{MsSql, MySql, Postgres, Sqlite};
 use crate::{Code, Effect, Error, Failure, Reason};
 
+/// `changes()` leaves out what a trigger wrote, so any trigger counts if the schema says `FAIL`.
+const SQLITE_KEPT_ROWS: &str = "\
+    WITH objects AS (SELECT type, sql FROM sqlite_master UNION ALL SELECT type, sql FROM sqlite_temp_master) \
+    SELECT changes() > 0 OR (EXISTS (SELECT 1 FROM objects WHERE type = 'trigger') AND EXISTS (\
+    SELECT 1 FROM objects WHERE lower(sql) || ' ' GLOB '*[^a-z0-9_'']fail[^a-z0-9_]*'))";
+
 /// The first value of the first row.
 pub(super) fn first_value(rows: &TextRows) -> Option<&str> {
     rows.first()?.first()?.as_deref()
@@ -60,7 +66,11 @@ impl<D: Driver> Lease<D> {
             (MySql, Some(level)) => format!("SET TRANSACTION {level}; START TRANSACTION{access}"),
             (MySql, None) => format!("START TRANSACTION{access}"),
             (Sqlite, _) if options.read_only => {
-                "PRAGMA query_only; PRAGMA query_only = ON; BEGIN".into()
+                // Known before it is set, in case the call is dropped in between.
+                if first_value(&self.batch("PRAGMA query_only").await?) == Some("0") {
+                    self.restore = "; PRAGMA query_only = OFF";
+                }
+                "PRAGMA query_only = ON; BEGIN".into()
             }
             (Sqlite, _) if options.immediate => "BEGIN IMMEDIATE".into(),
             (Sqlite, _) => "BEGIN".into(),
@@ -77,20 +87,19 @@ impl<D: Driver> Lease<D> {
         self.in_transaction = true;
         let rows = self.batch(&sql).await.inspect_err(|_| self.retired = true)?;
         self.restore = match (D::DIALECT, first_value(&rows)) {
-            (Sqlite, Some("0")) => "; PRAGMA query_only = OFF",
             (MsSql, Some("1")) => "; SET TRANSACTION ISOLATION LEVEL READ UNCOMMITTED",
             (MsSql, Some("3")) => "; SET TRANSACTION ISOLATION LEVEL REPEATABLE READ",
             (MsSql, Some("4")) => "; SET TRANSACTION ISOLATION LEVEL SERIALIZABLE",
             (MsSql, Some("5")) => "; SET TRANSACTION ISOLATION LEVEL SNAPSHOT",
             (MsSql, _) if level.is_some() => "; SET TRANSACTION ISOLATION LEVEL READ COMMITTED",
-            _ => "",
+            _ => self.restore,
         };
         Ok(rows)
     }
 
     pub async fn commit(&mut self) -> Result<(), Error> {
-        // MySQL's `completion_type` can make a bare COMMIT begin the next transaction.
-        let sql = if D::DIALECT == MySql { "COMMIT AND NO CHAIN" } else { "COMMIT" };
+        // MySQL's `completion_type` can make a bare COMMIT begin the next transaction, or hang up.
+        let sql = if D::DIALECT == MySql { "COMMIT AND NO CHAIN NO RELEASE" } else { "COMMIT" };
         self.end(sql).await.map(drop)
     }
 
@@ -99,7 +108,7 @@ impl<D: Driver> Lease<D> {
     pub async fn rollback(&mut self) -> bool {
         let sql = match D::DIALECT {
             Postgres | Sqlite => "ROLLBACK",
-            MySql => "ROLLBACK AND NO CHAIN; SHOW WARNINGS",
+            MySql => "ROLLBACK AND NO CHAIN NO RELEASE; SHOW WARNINGS",
             MsSql => "IF @@TRANCOUNT > 0 ROLLBACK",
         };
         let kept = self.in_transaction
@@ -144,7 +153,7 @@ impl<D: Driver> Lease<D> {
                     .is_some_and(|code| code & 0xff == SQLITE_CONSTRAINT) =>
             {
                 !self
-                    .batch("SELECT changes()")
+                    .batch(SQLITE_KEPT_ROWS)
                     .await
                     .is_ok_and(|rows| first_value(&rows) == Some("0"))
             }

@@ -62,6 +62,10 @@ pub trait Driver: Sized + Send + Sync + 'static {
 }
 
 /// One of the user's statements, in a form that can run more than once.
+#[diagnostic::on_unimplemented(
+    message = "`run` is for driver adapters, and `{Self}` is not an `Operation`",
+    note = "pass `&db` or `tx` to the driver's own query method, as in `query.execute(&db)`"
+)]
 pub trait Operation<D: Driver>: Sync {
     /// What the caller gets.
     type Output: Send;

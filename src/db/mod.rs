@@ -162,6 +162,14 @@ impl<D: Driver> Db<D> {
         drained
     }
 
+    /// For after a change of schema, which leaves their prepared statements out of date.
+    #[cfg(feature = "migrate")]
+    pub(crate) fn renew_connections(&self) {
+        if let pool::Pool::Own(pool) = &self.shared.pool {
+            pool.evict_all();
+        }
+    }
+
     #[cfg(feature = "axum")]
     pub(crate) fn on_route(&self, route: ambient::Route) -> Self {
         self.derive(|handle| handle.route = Some(route))

@@ -106,7 +106,7 @@ impl<D: Driver, O: Operation<D>> Statement<'_, D, O> {
             }
             lease.retired = true;
             drop(lease);
-            lease = db.pool.acquire(&db.limits).await?;
+            lease = db.until(self.call.deadline, pin!(db.pool.acquire(&db.limits))).await?;
         }
         let message = "the pool's connections are not in autocommit; turn it on in the pool's `after_connect`";
         Err(Error::refused(ErrorKind::Config, message))

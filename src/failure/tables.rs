@@ -43,18 +43,26 @@ fn postgres(sqlstate: &str) -> (Reason, Effect) {
 fn mysql(number: i32) -> (Reason, Effect) {
     match number {
         1213 | 1614 => (Deadlock, Undone),
-        // A snapshot conflict (MariaDB), and a conflict in group replication.
-        1020 | 3101 => (Serialization, Undone),
+        // The snapshot is older than a row (MariaDB), or than the table's definition.
+        1020 | 1412 => (Serialization, Undone),
+        // A conflict in group replication. Older servers say the same when they leave the group
+        // with a commit on its way, which the others may yet apply.
+        3101 => (Serialization, Unknown),
         1205 | 3572 => (LockTimeout, Undone),
         1317 | 1969 | 3024 => (Timeout, Undone),
         // Read-only servers, and a Galera node that is not ready.
         1290 | 1836 | 1874 | 1047 => (Failover, Undone),
+        // Offline mode, and a member that is leaving its replication group.
+        3032 | 3781..=3783 | 3796..=3799 => (Failover, Unknown),
         1040 | 1203 | 1226 | 1637 => (Throttled, Undone),
         // Shutdown, network errors, a killed or idle session, and the client library's own codes.
+        // On MariaDB 4031 is an ordinary error, for which this errs on the safe side.
         1053 | 1152 | 1154..=1161 | 1184 | 1927 | 3169 | 4031 => (Connection, Unknown),
         2002 | 2003 | 2006 | 2013 | 2055 => (Connection, Unknown),
         // A storage engine failed, or failed during COMMIT or ROLLBACK, or kept some of the work.
         1030 | 1180 | 1181 | 1196 | 1598 | 3100 => (Other, Unknown),
+        // MySQL closes the session at its memory limits.
+        4081 | 4082 => (Other, Unknown),
         // "Unknown error", and ProxySQL's own. A proxy can send these after it forwarded the work.
         1105 | 9001..=9020 => (Other, Unknown),
         _ => (Other, Undone),
@@ -66,8 +74,8 @@ fn sqlite(extended: i32) -> (Reason, Effect) {
         (517, _) => (Serialization, Undone),
         (_, 5 | 6 | 15) => (LockTimeout, Undone),
         (_, 9) => (Timeout, Undone),
-        // An I/O error can come after the commit record was written.
-        (_, 10) => (Other, Unknown),
+        // No memory, an I/O error or a full disk can come after the commit record was written.
+        (_, 7 | 10 | 13) => (Other, Unknown),
         _ => (Other, Undone),
     }
 }
@@ -75,16 +83,19 @@ fn sqlite(extended: i32) -> (Reason, Effect) {
 fn mssql(number: i32) -> (Reason, Effect) {
     match number {
         1205 => (Deadlock, Undone),
-        3960 | 41301 | 41302 | 41305 | 41325 | 41839 => (Serialization, Undone),
+        3947 | 3948 | 3960 | 3961 | 3966 => (Serialization, Undone),
+        41301 | 41302 | 41305 | 41325 | 41839 => (Serialization, Undone),
         1204 | 1222 => (LockTimeout, Undone),
         -2 => (Timeout, Unknown),
         // The database is read-only, as a former primary is.
         3906 => (Failover, Undone),
-        976 | 978 | 983 | 4060 | 4221 | 42108 | 42109 => (Failover, Undone),
+        952 | 954..=956 | 976 | 978 | 982 | 983 | 988 => (Failover, Undone),
+        4060 | 4221 | 42108 | 42109 => (Failover, Undone),
         // Azure ends the session with these, and promises no rollback.
-        40020 | 40143 | 40166 | 40197 | 40540 | 40613 => (Failover, Unknown),
+        615 | 40020 | 40143 | 40166 | 40197 | 40540 | 40613 => (Failover, Unknown),
         40501 => (Throttled, Unknown),
-        10928 | 10929 | 49918..=49920 => (Throttled, Undone),
+        40549..=40553 => (Other, Unknown),
+        10928 | 10929 | 10936 | 49918..=49920 => (Throttled, Undone),
         // Socket faults, a killed session and a shutdown.
         64 | 233 | 596 | 997 | 6005 | 10053 | 10054 | 10060 | 10061 => (Connection, Unknown),
         // A procedure or a trigger ended the transaction, perhaps with a COMMIT.

@@ -90,7 +90,7 @@ impl ConnectPolicy {
         let history = self.session.history_mut();
         let retries_made = history.attempts;
         let (retries_allowed, wait) = if self.ride_out.is_some() && !rules.is_paced() {
-            let is_away = matches!(failure.reason, Reason::Connection | Reason::Timeout);
+            let is_away = failure.reason.is_outage() || failure.reason == Reason::Timeout;
             (rules.matches(&failure) || (is_away && rules.keeps_built_in())).then_some(())?;
             (u32::MAX, failure.server_wait())
         } else {

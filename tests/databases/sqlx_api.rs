@@ -399,3 +399,49 @@ async fn a_deadline_ends_the_wait_for_a_server_but_not_a_commit_check() {
     })
     .await;
 }
+
+#[tokio::test]
+async fn a_printed_chain_repeats_the_servers_words_no_more_than_sqlx_does() {
+    let plain = SqlitePoolOptions::new().connect("sqlite::memory:").await.unwrap();
+    let repeats = |result: sqlx::Result<_>| {
+        full_text(&result.unwrap_err()).matches("no such table: absent").count()
+    };
+    let query = || sqlx::query("delete from absent");
+    assert_eq!(
+        repeats(query().execute(&memory().await).await),
+        repeats(query().execute(&plain).await)
+    );
+}
+
+#[tokio::test]
+async fn every_spelling_of_memory_is_one_database() {
+    for url in ["sqlite::memory:", "sqlite:file::memory:", "sqlite:file::memory:?cache=shared"] {
+        let db = with_tables(SqliteDb::connect(url).await.unwrap()).await;
+        // This closes the only pooled connection.
+        drop(db.raw_connection().await.unwrap());
+        assert_eq!(stored(&db).await, NO_ROWS, "{url}");
+    }
+}
+
+#[tokio::test]
+async fn a_read_only_transaction_dropped_at_any_poll_leaves_the_users_pool_writable() {
+    let pool = SqlitePoolOptions::new().max_connections(1).connect("sqlite::memory:").await;
+    let db = with_tables(SqliteDb::from_pool(pool.unwrap())).await;
+    for polls in (1..12).cycle().take(66) {
+        let options = tower_db_retry::TxOptions::default().read_only();
+        let mut call = Box::pin(db.transaction_with(options, async |_| Ok::<_, sqlx::Error>(())));
+        let mut left = polls;
+        std::future::poll_fn(|cx| {
+            left -= 1;
+            if call.as_mut().poll(cx).is_ready() || left == 0 {
+                ().into()
+            } else {
+                std::task::Poll::Pending
+            }
+        })
+        .await;
+        drop(call);
+        sqlx::query("insert into t values (1)").execute(&db).await.unwrap();
+    }
+    assert_eq!(stored(&db).await.len(), 66);
+}

@@ -50,3 +50,12 @@ async fn the_layer_retries_over_a_client_of_the_users_own() {
     service.oneshot(Statement::new(Dialect::MsSql, "insert into t values (1)")).await.unwrap();
     assert_eq!((server.received("insert"), server.stored()), (3, vec![1]));
 }
+
+#[tokio::test]
+async fn a_servers_own_error_is_not_taken_for_the_socket_fault_with_its_number() {
+    let server = Server::start().await;
+    let db = tower_db_retry::MsSqlDb::connect(&server.url("")).await.unwrap();
+    server.fail("insert", 1, Fault::Error(233));
+    let error = crate::support::not_applied(db.batch("insert into t values (1)").await);
+    assert_eq!((error.failure().reason, error.attempts()), (tower_db_retry::Reason::Other, 1));
+}

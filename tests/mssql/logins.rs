@@ -30,6 +30,15 @@ async fn statement_rules_do_not_multiply_logins() {
 }
 
 #[tokio::test]
+async fn a_call_waits_out_a_failover_that_is_not_on_the_jdbc_list() {
+    let server = Server::start().await;
+    server.fail_logins(2, LoginFault::Error(983));
+    let db = MsSqlDb::builder().connect_lazy(&server.url("")).unwrap();
+    db.batch("insert into t values (1)").await.unwrap();
+    assert_eq!((server.logins(), server.stored()), (3, vec![1]));
+}
+
+#[tokio::test]
 async fn a_bad_password_is_tried_once() {
     let server = Server::start().await;
     let error = not_applied(MsSqlDb::connect(&server.url("pwd=wrong;connectRetryCount=5")).await);

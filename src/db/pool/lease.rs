@@ -5,7 +5,7 @@ use deadpool::managed::Object;
 use super::manager::Manager;
 use crate::db::driver::TextRows;
 use crate::db::{Driver, Operation};
-use crate::{Effect, Error, ErrorKind, Failure, Reason};
+use crate::{Dialect, Effect, Error, ErrorKind, Failure, Reason};
 
 /// A connection from the user's pool.
 pub(crate) trait Borrowed<D: Driver>: Send {
@@ -109,6 +109,12 @@ impl<D: Driver> Lease<D> {
         plain_read: bool,
         limit: Option<Duration>,
     ) -> Result<O::Output, Error> {
+        // PostgreSQL's protocol cannot carry one, and sqlx's SQLite thread spins on it for ever.
+        if matches!(D::DIALECT, Dialect::Postgres | Dialect::Sqlite)
+            && operation.sql().contains('\0')
+        {
+            return Err(Error::refused(ErrorKind::Misuse, "the SQL holds a NUL character"));
+        }
         self.broken = true;
         let result = within::<D, _>(limit, operation.run(self.connection(), plain_read)).await;
         self.answered(result)

@@ -159,10 +159,14 @@ impl<D: Driver> Tx<D> {
 impl<D: Driver> State<D> {
     /// Remembers `error`, if it is the first.
     pub fn fail(&mut self, error: Error, keyword: Option<&str>) -> Error {
+        self.remember(&error, keyword);
+        error
+    }
+
+    fn remember(&mut self, error: &Error, keyword: Option<&str>) {
         let failed =
             || FailedStatement { receipt: error.receipt(), keyword: keyword.map(str::to_owned) };
         self.failed.get_or_insert_with(failed);
-        error
     }
 
     fn check_is_sound(&mut self) -> Result<(), Error> {
@@ -200,7 +204,9 @@ impl<D: Driver> State<D> {
             && self.wrote
             && error.failure().effect == Effect::Undone
         {
-            self.fail_before_asking(error, operation.sql());
+            // The body may drop the statement while we ask the server what its failure left behind.
+            self.remember(error, sql::first_keyword(operation.sql(), D::DIALECT));
+            self.in_doubt = true;
             self.in_doubt = self.lease.kept_changes().await;
         }
         // Such a code can mean that a trigger ended the transaction, perhaps by committing it.
@@ -210,13 +216,6 @@ impl<D: Driver> State<D> {
                     && (failure.reason, failure.effect) == (Reason::Other, Effect::Unknown)
             });
         result
-    }
-
-    /// The body may drop the statement while we ask the server what its failure left behind.
-    fn fail_before_asking(&mut self, error: &Error, sql: &str) {
-        let keyword = sql::first_keyword(sql, D::DIALECT).map(str::to_owned);
-        self.failed = Some(FailedStatement { receipt: error.receipt(), keyword });
-        self.in_doubt = true;
     }
 
     async fn send_opaque<O: Operation<D>>(&mut self, operation: &O) -> Result<O::Output, Error> {

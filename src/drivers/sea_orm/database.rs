@@ -4,6 +4,10 @@ use crate::SqlxDriver;
 
 /// The sqlx databases that a [`SeaOrmDb`](crate::SeaOrmDb) runs on: each one whose `sqlx-*`
 /// feature is on. Use it as the bound in code that serves several.
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` is not a database that `SeaOrmDb` can run on",
+    note = "use sqlx's `Postgres`, `MySql` or `Sqlite`, with its `sqlx-*` feature of tower-db-retry"
+)]
 pub trait SeaOrmDatabase:
     SqlxDriver<Row: Into<QueryResult>, QueryResult: Into<ExecResult>>
 {

@@ -95,6 +95,21 @@ impl<DB: SeaOrmDatabase> Driver for SeaOrm<DB> {
 impl<DB: SeaOrmDatabase> Db<SeaOrm<DB>> {
     /// [`Db::from_pool`] for SeaORM. A `DatabaseConnection` gives its pool from
     /// `get_postgres_connection_pool` and the like.
+    ///
+    /// ```
+    /// # #[cfg(feature = "sqlx-sqlite")] #[tokio::main(flavor = "current_thread")]
+    /// # async fn main() -> Result<(), sea_orm::DbErr> {
+    /// use sea_orm::{ConnectionTrait, Database};
+    /// use tower_db_retry::SeaOrmDb;
+    ///
+    /// let for_migrations = Database::connect("sqlite::memory:").await?;
+    /// for_migrations.execute_unprepared("create table tags (name text)").await?;
+    ///
+    /// let db = SeaOrmDb::from_sqlx_pool(for_migrations.get_sqlite_connection_pool().clone());
+    /// db.execute_unprepared("insert into tags values ('sale')").await?;
+    /// # Ok(()) }
+    /// # #[cfg(not(feature = "sqlx-sqlite"))] fn main() {}
+    /// ```
     pub fn from_sqlx_pool(pool: Pool<DB>) -> Self {
         Self::builder().build_with_sqlx_pool(pool).expect("the default settings are valid")
     }

@@ -8,7 +8,8 @@ use sqlx_core::describe::Describe;
 use tokio::sync::mpsc;
 
 use super::SqlxDriver;
-use super::query::{DescribeOnly, FirstRow, Fold, Prepare, Query, Step, Stream};
+use super::query::{DescribeOnly, FirstRow, Fold, Prepare, Query, Stream};
+use super::reply::Step;
 use crate::{Db, Tx};
 
 /// Both types have a `run`, and differ only in what it does around a statement.

@@ -7,10 +7,10 @@ mod pool;
 #[cfg(feature = "sqlx-postgres")]
 mod postgres;
 pub(super) mod query;
+pub(super) mod reply;
 #[cfg(feature = "sqlx-sqlite")]
 mod sqlite;
 
-use futures::TryStreamExt;
 use sqlx::{AssertSqlSafe, ColumnIndex, Database, Decode, Executor, Row};
 
 #[cfg(feature = "sqlx-mysql")]
@@ -48,8 +48,10 @@ where
     usize: ColumnIndex<DB::Row>,
     for<'r> String: Decode<'r, DB>,
 {
-    let (mut rows, mut texts) = (DB::executor(connection).fetch(AssertSqlSafe(sql)), Vec::new());
-    while let Some(row) = rows.try_next().await? {
+    let steps = DB::executor(connection).fetch_many(AssertSqlSafe(sql));
+    let (mut reply, mut texts) = (reply::Reply::<DB>::new(steps, sql), Vec::new());
+    while let Some(step) = reply.next().await? {
+        let Some(row) = step.right() else { continue };
         texts.push(
             (0..row.len()).map(|index| row.try_get_unchecked(index)).collect::<Result<_, _>>()?,
         );
@@ -130,6 +132,8 @@ impl<DB: SqlxDriver + Database<Connection: sqlx::migrate::Migrate>> crate::Db<DB
     /// Runs migrations, as in `db.migrate(&sqlx::migrate!())`, on one connection and with no retries.
     pub async fn migrate(&self, migrator: &sqlx::migrate::Migrator) -> sqlx::Result<()> {
         // The future of `Migrator::run` on a connection is not `Send`.
-        Ok(migrator.run_direct(None, &mut *self.raw_connection().await?, false).await?)
+        let result = migrator.run_direct(None, &mut *self.raw_connection().await?, false).await;
+        self.renew_connections();
+        Ok(result?)
     }
 }

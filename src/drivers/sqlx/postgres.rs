@@ -18,7 +18,10 @@ impl Driver for Postgres {
     }
 
     async fn connect(options: &PgConnectOptions) -> Result<PgConnection, Error> {
-        connect_quietly(options).await
+        let mut connection = connect_quietly(options).await?;
+        // sqlx logs each notice and warning, and a trigger's can hold values.
+        Self::batch(&mut connection, "SET client_min_messages = error").await?;
+        Ok(connection)
     }
 }
 

@@ -3,21 +3,18 @@
 use std::mem;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-use futures::TryStreamExt;
-use futures::stream::BoxStream;
-use sqlx::{Database, Either, Execute, Executor, SqlStr};
+use sqlx::{Database, Execute, Executor, SqlStr};
 use sqlx_core::describe::Describe;
 use tokio::sync::mpsc;
 use tower::BoxError;
 
 use super::SqlxDriver;
+use super::reply::{Reply, Step, check_worker_lives};
 use crate::{Dialect, Driver, Effect, Error, Failure, Operation, Reason};
 
 /// `fetch_all` is a stream underneath. Holding this many rows back lets most reads be retried
 /// after a late error, and keeps a long stream's memory flat.
 const ROWS_HELD_BACK: usize = 1024;
-
-pub(crate) type Step<DB> = Either<<DB as Database>::QueryResult, <DB as Database>::Row>;
 
 pub(crate) struct Query<DB: Database> {
     sql: SqlStr,
@@ -45,10 +42,10 @@ impl<DB: SqlxDriver> Query<DB> {
     }
 
     fn send<'c>(
-        &self,
+        &'c self,
         connection: &'c mut <DB as Database>::Connection,
-    ) -> Result<BoxStream<'c, sqlx::Result<Step<DB>>>, Error> {
-        Ok(DB::executor(connection).fetch_many(self.copy()?))
+    ) -> Result<Reply<'c, DB>, Error> {
+        Ok(Reply::new(DB::executor(connection).fetch_many(self.copy()?), self.sql.as_str()))
     }
 }
 
@@ -108,7 +105,7 @@ where
 
     async fn run(&self, connection: &mut D::Connection, _: bool) -> Result<T, Error> {
         let (mut steps, mut kept) = (self.query.send(connection)?, T::default());
-        while let Some(step) = steps.try_next().await? {
+        while let Some(step) = steps.next().await? {
             (self.keep)(&mut kept, step);
         }
         Ok(kept)
@@ -134,10 +131,14 @@ impl<D: Driver<Connection = <DB as Database>::Connection>, DB: SqlxDriver> Opera
         // sqlx reads PostgreSQL's whole reply, and SQLite can drop a read cleanly. Otherwise it
         // would stop at the first row, before the error that says that nothing was stored.
         if D::DIALECT == Dialect::Postgres || (D::DIALECT == Dialect::Sqlite && plain_read) {
-            return Ok(DB::executor(connection).fetch_optional(self.0.copy()?).await?);
+            let first = DB::executor(connection).fetch_optional(self.0.copy()?).await?;
+            if D::DIALECT == Dialect::Sqlite && first.is_none() {
+                check_worker_lives(connection).await?;
+            }
+            return Ok(first);
         }
         let (mut steps, mut first) = (self.0.send(connection)?, None);
-        while let Some(step) = steps.try_next().await? {
+        while let Some(step) = steps.next().await? {
             first = first.or(step.right());
         }
         Ok(first)
@@ -166,7 +167,7 @@ impl<D: Driver<Connection = <DB as Database>::Connection>, DB: SqlxDriver> Opera
         plain_read: bool,
     ) -> Result<Self::Output, Error> {
         let (mut steps, mut held) = (self.query.send(connection)?, Vec::new());
-        while let Some(step) = steps.try_next().await? {
+        while let Some(step) = steps.next().await? {
             if plain_read && held.len() == ROWS_HELD_BACK {
                 self.delivered.store(true, Relaxed);
                 self.batches

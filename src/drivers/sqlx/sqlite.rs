@@ -24,7 +24,7 @@ impl From<SqliteConnectOptions> for SqliteOptions {
         // The flag has no getter, and the URL cannot be built for every file name.
         let flags = options.clone().filename("name").to_url_lossy();
         let name = options.get_filename().to_string_lossy();
-        let name = if name == ":memory:" || name.is_empty() {
+        let name = if matches!(name.trim_start_matches("file:"), ":memory:" | "") {
             format!("unnamed-{}", DATABASES.fetch_add(1, Relaxed))
         } else if flags.query_pairs().any(|(key, value)| key == "mode" && value == "memory") {
             name.trim_start_matches("file:").to_owned()

@@ -38,7 +38,11 @@ impl Operation<TokioPostgres> for Query<'_> {
         connection: &mut TokioPostgresConnection,
         plain_read: bool,
     ) -> Result<Reply, Error> {
-        check_is_sendable(self.sql, self.values.len())?;
+        // The driver would refuse it too, but with an error that leaves the effect in doubt.
+        if self.values.len() > u16::MAX.into() {
+            let message = "a statement can have at most 65,535 parameters";
+            return Err(Error::refused(ErrorKind::Misuse, message));
+        }
         let result = async {
             let (prepared, values) = self.bind(connection).await?;
             self.send(&connection.client, &prepared, &values).await
@@ -105,11 +109,15 @@ impl Query<'_> {
 }
 
 /// If a column's type is new to it, the driver looks that up with a named statement, after ours has
-/// run. Ours has no name, so an error about a name says nothing of what became of it.
+/// run. An error about a name, or one that would be retried, may be the look-up's.
 fn doubt_lookup(error: tokio_postgres::Error) -> Error {
     let error = Error::from(error);
     let is_about_a_name = has_sqlstate(&error, "26000") || has_sqlstate(&error, "42P05");
-    if is_about_a_name { error.with_effect(Effect::Unknown) } else { error }
+    if is_about_a_name || error.failure().reason != Reason::Other {
+        error.with_effect(Effect::Unknown)
+    } else {
+        error
+    }
 }
 
 fn has_sqlstate(error: &Error, prefix: &str) -> bool {
@@ -150,20 +158,7 @@ impl Operation<TokioPostgres> for Batch<'_> {
     }
 
     async fn run(&self, connection: &mut TokioPostgresConnection, _: bool) -> Result<(), Error> {
-        check_is_sendable(self.0, 0)?;
         let result = connection.batch_execute(self.0).await.map_err(Error::from);
         connection.explain(result).await
     }
-}
-
-/// The driver would refuse these too, but with an error that leaves the effect in doubt.
-fn check_is_sendable(sql: &str, parameters: usize) -> Result<(), Error> {
-    let message = if sql.contains('\0') {
-        "the SQL holds a NUL character"
-    } else if parameters > u16::MAX.into() {
-        "a statement can have at most 65,535 parameters"
-    } else {
-        return Ok(());
-    };
-    Err(Error::refused(ErrorKind::Misuse, message))
 }

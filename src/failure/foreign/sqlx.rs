@@ -52,7 +52,10 @@ fn classify_server(link: &(dyn StdError + 'static)) -> Option<Failure> {
 pub(super) fn payload<'a>(
     link: &'a (dyn StdError + 'static),
 ) -> Option<&'a (dyn StdError + 'static)> {
-    Some(link.downcast_ref::<Box<dyn DatabaseError>>()?.as_ref())
+    match link.downcast_ref::<Carrier>() {
+        Some(carrier) => Some(&carrier.error),
+        None => Some(link.downcast_ref::<Box<dyn DatabaseError>>()?.as_ref()),
+    }
 }
 
 impl Classify for sqlx::Error {
@@ -85,30 +88,36 @@ impl From<sqlx::Error> for Error {
     }
 }
 
-/// Keeps the variant that sqlx would have returned, so that existing `match`es still work.
+/// Keeps the variant that sqlx would have returned, if it can hold another error, so that
+/// existing `match`es still work.
 impl From<Error> for sqlx::Error {
     fn from(error: Error) -> Self {
-        let source = error.source();
-        let (variant, message): (fn(Carrier) -> Self, _) =
-            match source.and_then(<dyn StdError>::downcast_ref) {
-                Some(Self::Database(server)) => (Self::database, Some(server.message().to_owned())),
-                Some(Self::Tls(cause)) => {
-                    (|carrier| Self::Tls(carrier.into()), Some(cause.to_string()))
-                }
-                Some(Self::Encode(cause)) => {
-                    (|carrier| Self::Encode(carrier.into()), Some(cause.to_string()))
-                }
-                Some(Self::Io(cause)) => (Carrier::into_io, Some(cause.to_string())),
-                _ if matches!(
-                    error.kind(),
-                    ErrorKind::Database | ErrorKind::Unavailable | ErrorKind::CommitUnknown
-                ) =>
-                {
-                    (Carrier::into_io, source.map(ToString::to_string))
-                }
-                _ => (Self::config, source.map(ToString::to_string)),
-            };
-        variant(Carrier { error, message: message.unwrap_or_default() })
+        let driver = error.source().and_then(<dyn StdError>::downcast_ref);
+        let variant: fn(Carrier) -> Self = match (driver, error.kind()) {
+            (Some(Self::Database(_)), _) => Self::database,
+            (Some(Self::Tls(_)), _) => |carrier| Self::Tls(carrier.into()),
+            (Some(Self::Encode(_)), _) => |carrier| Self::Encode(carrier.into()),
+            (Some(Self::Io(_)), _)
+            | (_, ErrorKind::Database | ErrorKind::Unavailable | ErrorKind::CommitUnknown) => {
+                Carrier::into_io
+            }
+            _ => Self::config,
+        };
+        let message = match driver {
+            Some(Self::Database(server)) => server.message().to_owned(),
+            _ => cause(&error).map(ToString::to_string).unwrap_or_default(),
+        };
+        variant(Carrier { error, message })
+    }
+}
+
+/// The error whose words a [`Carrier`] prints, without sqlx's own prefix.
+fn cause(error: &Error) -> Option<&(dyn StdError + 'static)> {
+    use sqlx::Error::{Database, Encode, Io, Tls};
+    let source = error.source()?;
+    match source.downcast_ref() {
+        Some(Database(_) | Encode(_) | Io(_) | Tls(_)) => source.source(),
+        _ => Some(source),
     }
 }
 
@@ -150,8 +159,9 @@ impl fmt::Debug for Carrier {
 }
 
 impl StdError for Carrier {
+    /// Goes past what `Display` has shown, so that a printed chain does not repeat it.
     fn source(&self) -> Option<&(dyn StdError + 'static)> {
-        Some(&self.error)
+        cause(&self.error)?.source()
     }
 }
 

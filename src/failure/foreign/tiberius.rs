@@ -37,8 +37,14 @@ impl Classify for TdsError {
         match self {
             Self::Server(error) => {
                 let failure = Failure::from(Code::mssql(error.code().cast_signed()));
-                let ends_session = error.class() >= FATAL;
-                Some(if ends_session { failure.with_effect(Effect::Unknown) } else { failure })
+                Some(match (error.class(), error.code()) {
+                    (FATAL.., _) => failure.with_effect(Effect::Unknown),
+                    // The server has ordinary errors of its own under these socket faults' numbers.
+                    (16, 233 | 997 | 10053 | 10054) => {
+                        Failure { reason: Reason::Other, effect: Effect::Undone, ..failure }
+                    }
+                    _ => failure,
+                })
             }
             Self::Io { kind, .. } => socket_fault(*kind),
             Self::Tls(_) | Self::Routing { .. } => {

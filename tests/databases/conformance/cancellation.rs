@@ -103,3 +103,17 @@ pub async fn a_call_dropped_at_any_stage_leaks_nothing(f: &Fixture) {
         f.run("delete from t").await;
     }
 }
+
+/// After opaque SQL, `Db` asks whether the session is clean. No answer must count as "no".
+pub async fn a_session_whose_check_is_lost_or_dropped_is_not_lent_again(f: &Fixture) {
+    let (db, proxy) = f.proxied(Setup::one_connection()).await;
+    let check = || Trigger::sql(f.pick("statement_timestamp", "savepoint db_retry_0", ""));
+    let batch = "insert into t values (1); insert into t values (2)";
+    proxy.inject(check(), Fault::CutBefore);
+    assert_eq!(unknown(db.script(batch).await).attempts(), 1);
+    assert_eq!(db.inner.stats().connections, 0);
+
+    let stall = proxy.inject(check(), Fault::Stall);
+    tokio::select! { _ = db.script(batch) => unreachable!(), () = stall.fired() => {} }
+    assert_eq!((db.inner.stats().connections, f.stored().await), (0, vec![1, 1, 2, 2]));
+}

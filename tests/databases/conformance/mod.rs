@@ -38,6 +38,7 @@ macro_rules! suite {
             statements_and_transactions_store_their_rows
             a_bodys_own_error_rolls_back_and_comes_back
             a_unique_violation_runs_once
+            sql_with_a_nul_fails_at_once
             a_swallowed_error_commits_nothing
             a_statement_dropped_half_way_commits_nothing
             a_savepoint_recovers_from_an_ordinary_error
@@ -125,6 +126,7 @@ macro_rules! suite {
         );
         $crate::conformance::suite!(@cases $needs cancellation:
             a_call_dropped_at_any_stage_leaks_nothing
+            a_session_whose_check_is_lost_or_dropped_is_not_lent_again
         );
     };
     (@postgres $needs:ident) => {
@@ -142,6 +144,7 @@ macro_rules! suite {
             taking_the_id_early_changes_nothing
             a_body_that_changes_the_search_path_still_uses_the_one_ledger
             a_dropped_call_does_not_keep_its_backend_waiting
+            a_first_statement_dropped_during_its_begin_commits_nothing
         );
     };
     (@mysql $needs:ident) => {
@@ -152,8 +155,9 @@ macro_rules! suite {
             a_procedure_that_commits_and_then_deadlocks_is_not_rerun
             a_procedure_that_dirties_the_session_costs_its_connection
             a_write_to_a_table_without_transactions_is_not_repeated
-            a_server_that_chains_transactions_loses_no_write
+            no_completion_type_loses_a_write_or_a_connection
             a_lookup_does_not_mistake_half_a_transaction_for_the_whole
+            a_failure_whose_warnings_are_not_heard_is_in_doubt
         );
     };
     (@sqlite $needs:ident) => {
@@ -165,6 +169,8 @@ macro_rules! suite {
             a_deferred_foreign_key_fails_the_call
             an_in_memory_database_is_one_database
             rows_that_a_fail_clause_keeps_are_not_called_undone
+            rows_that_a_trigger_wrote_before_a_fail_are_not_called_undone
+            a_column_added_by_another_connection_gives_no_false_answer
         );
     };
 }

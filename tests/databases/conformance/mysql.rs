@@ -1,5 +1,6 @@
 //! What only MySQL and MariaDB do.
 
+use tower_db_retry::testing::{Fault, Trigger};
 use tower_db_retry::{ErrorKind, Stop};
 
 use crate::harness::*;
@@ -107,16 +108,17 @@ pub async fn a_write_to_a_table_without_transactions_is_not_repeated(f: &Fixture
     );
 }
 
-pub async fn a_server_that_chains_transactions_loses_no_write(f: &Fixture) {
-    let db = f
-        .db_with(Setup {
-            session_sql: Some("set completion_type = 1".into()),
-            ..Setup::one_connection()
-        })
-        .await;
-    db.transaction(async |tx| tx.execute("insert into t values (1)").await).await.unwrap();
-    db.execute("insert into t values (2)").await.unwrap();
-    assert_eq!(f.stored().await, [1, 2]);
+pub async fn no_completion_type_loses_a_write_or_a_connection(f: &Fixture) {
+    for completion in ["chain", "release"] {
+        let session_sql = Some(format!("set completion_type = '{completion}'"));
+        let db = f.db_with(Setup { session_sql, ..Setup::one_connection() }).await;
+        let session = db.first("select cast(connection_id() as signed)").await.unwrap();
+        db.transaction(async |tx| tx.execute("insert into t values (1)").await).await.unwrap();
+        db.execute("insert into t values (2)").await.unwrap();
+        db.transaction(async |_| Err(declined())).await.unwrap_err();
+        assert_eq!(db.first("select cast(connection_id() as signed)").await.unwrap(), session);
+    }
+    assert_eq!(f.stored().await, [1, 1, 2, 2]);
 }
 
 pub async fn a_lookup_does_not_mistake_half_a_transaction_for_the_whole(f: &Fixture) {
@@ -134,4 +136,20 @@ pub async fn a_lookup_does_not_mistake_half_a_transaction_for_the_whole(f: &Fixt
             .await,
     );
     assert_eq!((f.numbers("select n from uniq").await, f.stored().await), (vec![1], vec![]));
+}
+
+/// After an error, `Db` asks MySQL whether rows stayed in a table without transactions.
+pub async fn a_failure_whose_warnings_are_not_heard_is_in_doubt(f: &Fixture) {
+    let (db, proxy) = f.proxied(Setup::rules("1062,connection:3,0+0")).await;
+    let (duplicate, warnings) =
+        ("insert into uniq values (1), (1)", || Trigger::sql("show warnings"));
+    proxy.inject(warnings(), Fault::LoseReply);
+    assert_eq!(unknown(db.execute(duplicate).await).attempts(), 1);
+
+    let stall = proxy.inject(warnings(), Fault::Stall);
+    let result = db.transaction(async |tx| {
+        tx.execute("insert into t values (1)").await?;
+        tokio::select! { _ = tx.execute(duplicate) => unreachable!(), () = stall.fired() => Ok(0) }
+    });
+    assert_eq!((unknown(result.await).attempts(), f.stored().await), (1, vec![]));
 }

@@ -310,3 +310,10 @@ pub async fn close_lets_calls_finish_and_turns_new_ones_away(f: &Fixture) {
     assert!(running.is_ok() && drained);
     assert_eq!(f.stored().await, [1]);
 }
+
+pub async fn sql_with_a_nul_fails_at_once(f: &Fixture) {
+    let (db, sql) = (f.db().await, "insert into t values (1) \0 , (2)");
+    db.execute(sql).await.unwrap_err();
+    db.transaction(async |tx| tx.execute(sql).await).await.unwrap_err();
+    assert_eq!(f.stored().await, NO_ROWS);
+}

@@ -200,3 +200,20 @@ pub async fn taking_the_id_early_changes_nothing(f: &Fixture) {
     db.transaction(async |tx| Ok(tx.all("select n from t").await?[0])).await.unwrap();
     assert_eq!((early_ids(), f.stored().await.len()), (5, 6));
 }
+
+/// On PostgreSQL, once a call site has written, its BEGIN goes out with the first statement.
+pub async fn a_first_statement_dropped_during_its_begin_commits_nothing(f: &Fixture) {
+    let (db, proxy) = f.proxied(Setup::one_connection()).await;
+    db.transaction(async |tx| tx.execute("insert into t values (1)").await).await.unwrap();
+    let result = db.transaction(async |tx| {
+        let stall = proxy.inject(Trigger::begin(), Fault::Stall);
+        tokio::select! {
+            _ = tx.execute("insert into t values (2)") => panic!("BEGIN was not put off"),
+            () = stall.fired() => {}
+        }
+        tx.execute("insert into t values (3)").await.or(Ok(0))
+    });
+    not_applied(result.await);
+    db.execute("insert into t values (4)").await.unwrap();
+    assert_eq!(f.stored().await, [1, 4]);
+}

@@ -106,3 +106,43 @@ pub async fn rows_that_a_fail_clause_keeps_are_not_called_undone(f: &Fixture) {
     not_applied(db.execute("pragma foreign_keys = off").await);
     assert_eq!(f.numbers("select n from lenient").await, [1, 2]);
 }
+
+pub async fn rows_that_a_trigger_wrote_before_a_fail_are_not_called_undone(f: &Fixture) {
+    let db = f.db().await;
+    let trigger = async |verb: &str| {
+        let body = format!("insert into t values (1); select raise({verb}, 'failed');");
+        f.run("drop trigger if exists guard").await;
+        f.run(&format!("create trigger guard before insert on uniq begin {body} end")).await;
+    };
+    trigger("ABORT").await;
+    not_applied(db.execute("insert into uniq values (1)").await);
+    assert_eq!(f.stored().await, NO_ROWS);
+    trigger("FAIL").await;
+    unknown(db.execute("insert into uniq values (1)").await);
+    assert_eq!(f.stored().await, [1]);
+}
+
+/// sqlx's worker thread panics on the new column, and its reply just ends.
+pub async fn a_column_added_by_another_connection_gives_no_false_answer(f: &Fixture) {
+    f.run("insert into t values (7)").await;
+    let db = f.db_with(Setup::one_connection()).await;
+    let add_column = async |name: &str| {
+        db.all("select n from t").await.unwrap();
+        f.run(&format!("alter table t add column {name} bigint")).await;
+    };
+    add_column("a").await;
+    assert_eq!(db.all("select * from t").await.unwrap(), [7]);
+    add_column("b").await;
+    assert_eq!(db.first("select * from t").await.unwrap(), Some(7));
+
+    add_column("c").await;
+    let insert = "insert into t (n) values (8) returning *";
+    let inserted = db.transaction(async |tx| Ok(tx.first(insert).await?.unwrap_or(-1)));
+    assert_eq!((inserted.await.unwrap(), f.stored().await), (8, vec![7, 8]));
+
+    add_column("d").await;
+    unknown(db.execute(insert).await);
+
+    db.execute("-- nothing to run").await.unwrap();
+    assert_eq!(db.first("select * from t where n = 0").await.unwrap(), None);
+}
