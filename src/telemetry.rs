@@ -119,10 +119,6 @@ pub(crate) fn budget(granted: bool) {
 }
 
 macro_rules! attempt_event {
-    // tracing needs a constant level.
-    (if $condition:expr => $level:expr, else $other:expr; $($rest:tt)+) => {
-        if $condition { attempt_event!($level, $($rest)+) } else { attempt_event!($other, $($rest)+) }
-    };
     ($level:expr, $labels:expr, $attempt:expr, $maximum:expr, $failure:expr, $($rest:tt)+) => {
         tracing::event!(
             target: TARGET,
@@ -137,6 +133,17 @@ macro_rules! attempt_event {
             commit_in_doubt = $labels.commit_in_doubt,
             $($rest)+
         )
+    };
+}
+
+/// An [`attempt_event`] whose level is known only at run time. tracing needs a constant.
+macro_rules! attempt_event_at {
+    ($level:expr, $($rest:tt)+) => {
+        match $level {
+            Level::WARN => attempt_event!(Level::WARN, $($rest)+),
+            Level::INFO => attempt_event!(Level::INFO, $($rest)+),
+            _ => attempt_event!(Level::DEBUG, $($rest)+),
+        }
     };
 }
 
@@ -155,10 +162,8 @@ pub(crate) fn retry(
     let wait_ms = wait.as_secs_f64() * 1e3;
     // Every caller that waits out an outage comes by ten times a second. The breaker tells the story.
     let is_routine = maximum == Some(u32::MAX) && labels.dialect.is_none();
-    attempt_event!(
-        if is_routine => Level::DEBUG, else Level::INFO;
-        labels, attempt, maximum, failure, wait_ms, "retrying"
-    );
+    let level = if is_routine { Level::DEBUG } else { Level::INFO };
+    attempt_event_at!(level, labels, attempt, maximum, failure, wait_ms, "retrying");
 }
 
 pub(crate) fn stop(
@@ -182,11 +187,14 @@ pub(crate) fn stop(
             failure.and_then(|failure| failure.code).map(display),
         );
     }
+    let level = match (stop, failure.map(|failure| failure.reason)) {
+        _ if in_doubt || attempt > 1 => Level::WARN,
+        // A constraint violation is the application's news, and can be frequent.
+        (Stop::NoRule, Some(Reason::Other)) => Level::DEBUG,
+        _ => Level::INFO,
+    };
     let (stop, outcome) = (stop.name(), outcome.name());
-    attempt_event!(
-        if in_doubt || attempt > 1 => Level::WARN, else Level::INFO;
-        labels, attempt, maximum, failure, stop, outcome, "not retrying"
-    );
+    attempt_event_at!(level, labels, attempt, maximum, failure, stop, outcome, "not retrying");
 }
 
 pub(crate) fn commit_check(

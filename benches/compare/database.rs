@@ -115,7 +115,7 @@ pub async fn reset<DB: Database>() {
 
 /// Ours, with every connection open and its read prepared.
 pub async fn db<DB: Database>(builder: DbBuilder<DB>, size: usize) -> Db<DB> {
-    let db = builder.pool_size(size).connect(&DB::url()).await.unwrap();
+    let db = builder.max_connections(size as u32).connect(&DB::url()).await.unwrap();
     let all_open = Arc::new(Barrier::new(size));
     let warm = |_| {
         let (db, all_open) = (db.clone(), all_open.clone());

@@ -19,12 +19,12 @@ pub fn render(question: &Question<'_>) -> String {
 }
 
 fn statement_rules(rules: &Rules) -> String {
-    if rules.is_empty() {
-        let built_in = columns(&[
-            ["Errors", "Retries", "Waits"],
-            ["deadlock, serialization, lock_timeout", "100", "random, under 2ms doubling to 50ms"],
-            ["connection, failover, throttled", "30", "random, under 20ms doubling to 2s"],
-        ]);
+    let built_in = columns(&[
+        ["Errors", "Retries", "Waits"],
+        ["deadlock, serialization, lock_timeout", "100", "random, under 2ms doubling to 50ms"],
+        ["connection, failover, throttled", "30", "random, under 20ms doubling to 2s"],
+    ]);
+    if rules.keeps_built_in() && rules.iter().len() == 0 {
         return format!(
             "  None are written, so the built-in ones apply, for up to 30s:\n{built_in}"
         );
@@ -35,7 +35,12 @@ fn statement_rules(rules: &Rules) -> String {
     let mut rows = vec![["#", "Errors", "Statements", "Retries", "Waits"].map(String::from)];
     rows.extend(rules.iter().zip(1..).map(|(rule, number)| rule_row(rule, number)));
     let note = if rows.len() > 2 { "  Where several match, the last one wins.\n" } else { "" };
-    columns(&rows) + note
+    let table = columns(&rows) + note;
+    if rules.keeps_built_in() {
+        format!("{table}  Where none matches, the built-in ones apply, for up to 30s:\n{built_in}")
+    } else {
+        table
+    }
 }
 
 fn rule_row(rule: &Rule, number: usize) -> [String; 5] {

@@ -25,7 +25,8 @@ pub async fn build(
     let db = Db::connect(url).await?;
     // One `Db` with the ledger could serve every route. There are two so that `/transfers`
     // shows the default settings.
-    let db_with_ledger = Db::builder().pool_size(8).ledger(Ledger::default()).connect(url).await?;
+    let db_with_ledger =
+        Db::builder().max_connections(8).ledger(Ledger::default()).connect(url).await?;
     create_tables(&db, &db_with_ledger).await?;
     tokio::spawn(prune_hourly(db_with_ledger.clone()));
 

@@ -75,8 +75,21 @@ fn request_outcome(error: &Error) -> Outcome {
     // A bad header is rejected before the handler runs.
     let is_rejection = error.kind() == ErrorKind::InvalidKey && error.report().is_none();
     match by_call.max(by_layer) {
+        Some(false) if found_no_row(error) => Outcome::NotApplied,
         Some(false) => error.outcome(),
         None if is_rejection => Outcome::NotApplied,
         _ => Outcome::Unknown,
     }
+}
+
+/// sqlx makes this error after the call has succeeded, so only the witness knows its outcome.
+#[cfg(feature = "_sqlx")]
+fn found_no_row(error: &Error) -> bool {
+    let source = std::error::Error::source(error).and_then(|source| source.downcast_ref());
+    matches!(source, Some(sqlx::Error::RowNotFound))
+}
+
+#[cfg(not(feature = "_sqlx"))]
+fn found_no_row(_: &Error) -> bool {
+    false
 }

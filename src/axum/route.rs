@@ -23,7 +23,7 @@ use crate::{LiveSettings, Rules};
 ///
 /// # async fn create() {} async fn report() {}
 /// let app: Router = Router::new()
-///     .route("/orders", post(create).layer(RouteRetryLayer::new("deadlock,serialization:8,5ms*2".parse()?)))
+///     .route("/orders", post(create).layer(RouteRetryLayer::new("default;deadlock,serialization:8,5ms*2".parse()?)))
 ///     .route("/report", get(report).layer(RouteRetryLayer::disabled()))
 ///     .layer(RouteRetryLayer::default());
 /// # Ok::<_, tower_db_retry::ConfigError>(())
@@ -34,7 +34,8 @@ pub struct RouteRetryLayer {
 }
 
 impl RouteRetryLayer {
-    /// Retries by `rules`, or by the built-in rules if they are empty.
+    /// Retries by `rules`, or by the built-in rules if they are empty. Start them with `default`
+    /// to keep the built-in retries of outages.
     pub fn new(rules: Rules) -> Self {
         Self { config: Some(Arc::new(Config::fixed(rules))) }
     }

@@ -3,7 +3,6 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures::future::BoxFuture;
-use futures::{FutureExt, TryFutureExt};
 use tower::{BoxError, Service, ServiceExt};
 use tower_layer::Layer;
 
@@ -27,7 +26,7 @@ const LARGEST_POOL: usize = 65_536;
 /// use tower_db_retry::{Rules, SqliteDb};
 ///
 /// let db = SqliteDb::builder()
-///     .pool_size(4)
+///     .max_connections(4)
 ///     .settings("deadlock,lock_timeout:8,5ms*2".parse::<Rules>()?)
 ///     .layer(TimeoutLayer::new(Duration::from_secs(2))) // for each attempt
 ///     .connect("sqlite::memory:")
@@ -43,6 +42,7 @@ pub struct DbBuilder<D: Driver> {
     layers: Vec<Box<dyn FnOnce(AttemptService) -> AttemptService + Send>>,
     after_connect: Option<AfterConnect<D>>,
     adjust_options: Box<dyn FnOnce(D::Options) -> D::Options + Send>,
+    waits_at_start: bool,
     gate: bool,
     transaction_id_check: bool,
     #[cfg(feature = "ledger")]
@@ -56,8 +56,9 @@ impl<D: Driver> DbBuilder<D> {
             config: Config::default(),
             settings: LiveSettings::new(Settings::default()),
             limits: Limits {
-                pool_size: 16,
+                max_connections: 16,
                 max_waiters: 16_384,
+                lifetime: seconds(30 * 60),
                 connect: None,
                 acquire: seconds(30),
                 outage: seconds(20),
@@ -67,6 +68,7 @@ impl<D: Driver> DbBuilder<D> {
             layers: Vec::new(),
             after_connect: None,
             adjust_options: Box::new(|options| options),
+            waits_at_start: false,
             gate: true,
             transaction_id_check: true,
             #[cfg(feature = "ledger")]
@@ -84,8 +86,15 @@ impl<D: Driver> DbBuilder<D> {
     policy_options!(statements, limits);
 
     /// The most connections to hold. The default is 16.
-    pub fn pool_size(mut self, connections: usize) -> Self {
-        self.limits.pool_size = connections;
+    pub fn max_connections(mut self, connections: u32) -> Self {
+        self.limits.max_connections = connections as usize;
+        self
+    }
+
+    /// The age at which a connection is replaced, so that the pool follows DNS and frees the
+    /// server's caches. The default is 30 minutes.
+    pub fn max_lifetime(mut self, age: Duration) -> Self {
+        self.limits.lifetime = age;
         self
     }
 
@@ -105,14 +114,14 @@ impl<D: Driver> DbBuilder<D> {
     /// The limit on each wait for a connection, the gate or a contention key. The default is 30 s.
     pub fn acquire_timeout(mut self, limit: Duration) -> Self {
         self.limits.acquire = limit;
-        self
+        Self { waits_at_start: true, ..self }
     }
 
     /// How long an outage calls wait out. After that they fail at once until the server is back.
     /// The default is 20 s. A wait also ends at the [`acquire_timeout`](Self::acquire_timeout).
     pub fn outage_timeout(mut self, limit: Duration) -> Self {
         self.limits.outage = limit;
-        self
+        Self { waits_at_start: true, ..self }
     }
 
     /// The limit on the answer to BEGIN, COMMIT and our other statements. The default is 30 s.
@@ -145,19 +154,29 @@ impl<D: Driver> DbBuilder<D> {
     }
 
     /// Runs `hook` on each new connection, to set up its session.
-    pub fn after_connect<E: Into<BoxError> + 'static>(
+    ///
+    /// ```
+    /// # #[cfg(feature = "sqlx-sqlite")] #[tokio::main(flavor = "current_thread")]
+    /// # async fn main() -> sqlx::Result<()> {
+    /// let builder = tower_db_retry::SqliteDb::builder().after_connect(|connection| {
+    ///     Box::pin(async move {
+    ///         sqlx::query("pragma recursive_triggers = on").execute(connection).await?;
+    ///         Ok(())
+    ///     })
+    /// });
+    /// # let db = builder.connect("sqlite::memory:").await?;
+    /// # assert!(sqlx::query_scalar::<_, bool>("pragma recursive_triggers").fetch_one(&db).await?);
+    /// # Ok(()) }
+    /// # #[cfg(not(feature = "sqlx-sqlite"))] fn main() {}
+    /// ```
+    pub fn after_connect(
         self,
-        hook: impl for<'c> Fn(&'c mut D::Connection) -> BoxFuture<'c, Result<(), E>>
+        hook: impl for<'c> Fn(&'c mut D::Connection) -> BoxFuture<'c, Result<(), BoxError>>
         + Send
         + Sync
         + 'static,
     ) -> Self {
-        Self {
-            after_connect: Some(Box::new(move |connection| {
-                hook(connection).map_err(Error::driver).boxed()
-            })),
-            ..self
-        }
+        Self { after_connect: Some(Box::new(hook)), ..self }
     }
 
     /// Changes the driver's options once they are read, for what a connection string cannot say.
@@ -186,17 +205,21 @@ impl<D: Driver> DbBuilder<D> {
         self
     }
 
-    /// Connects once, so that a wrong address or password fails now.
+    /// Connects once, so that a wrong address or password fails now. To wait for a server that is
+    /// still starting, set an [`acquire_timeout`](Self::acquire_timeout) or an
+    /// [`outage_timeout`](Self::outage_timeout).
     ///
     /// The string may carry `retryExec`, `retryConn`, `connectRetryCount`, `connectRetryInterval`,
     /// `loginTimeout` and `queryTimeout`.
     pub async fn connect(self, connection_string: &str) -> Result<Db<D>, D::Error> {
-        self.connect_lazy(connection_string)?.checked().await
+        let waits = self.waits_at_start;
+        self.connect_lazy(connection_string)?.checked(waits).await
     }
 
     /// [`connect`](Self::connect), with the driver's own options.
     pub async fn connect_with(self, options: impl Into<D::Options>) -> Result<Db<D>, D::Error> {
-        self.connect_lazy_with(options)?.checked().await
+        let waits = self.waits_at_start;
+        self.connect_lazy_with(options)?.checked(waits).await
     }
 
     /// Leaves connecting to the first call.
@@ -240,10 +263,10 @@ impl<D: Driver> DbBuilder<D> {
     }
 
     fn validate(&self) -> Result<(), Error> {
-        if !(1..=LARGEST_POOL).contains(&self.limits.pool_size) {
+        if !(1..=LARGEST_POOL).contains(&self.limits.max_connections) {
             return Err(Error::refused(
                 ErrorKind::Config,
-                format!("pool_size must be from 1 to {LARGEST_POOL}"),
+                format!("max_connections must be from 1 to {LARGEST_POOL}"),
             ));
         }
         #[cfg(feature = "ledger")]
@@ -266,7 +289,9 @@ impl<D: Driver> DbBuilder<D> {
             settings: self.settings,
             limits: self.limits,
             layers: has_layers.then_some(stack),
-            in_flight: InFlight::new(self.limits.pool_size.saturating_add(self.limits.max_waiters)),
+            in_flight: InFlight::new(
+                self.limits.max_connections.saturating_add(self.limits.max_waiters),
+            ),
             gates: Gates::new(self.gate),
             keys: KeyedQueues::default(),
             checks,
@@ -280,11 +305,11 @@ impl<D: Driver> DbBuilder<D> {
 }
 
 impl<D: Driver> Db<D> {
-    async fn checked(self) -> Result<Self, D::Error> {
+    async fn checked(self, waits: bool) -> Result<Self, D::Error> {
         if let Pool::Own(pool) = &self.shared.pool {
-            pool.set_starting(true);
+            pool.set_impatient(!waits);
             drop(self.shared.pool.acquire(&self.shared.limits).await?);
-            pool.set_starting(false);
+            pool.set_impatient(false);
         }
         Ok(self)
     }

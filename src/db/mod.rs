@@ -6,6 +6,7 @@ mod call;
 mod commit;
 mod control;
 mod driver;
+mod habits;
 mod in_flight;
 mod layers;
 mod options;
@@ -163,7 +164,7 @@ impl<D: Driver> Db<D> {
     }
 
     /// For after a change of schema, which leaves their prepared statements out of date.
-    #[cfg(feature = "migrate")]
+    #[cfg(feature = "_sqlx")]
     pub(crate) fn renew_connections(&self) {
         if let pool::Pool::Own(pool) = &self.shared.pool {
             pool.evict_all();

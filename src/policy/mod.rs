@@ -10,6 +10,8 @@ mod pilot;
 mod request;
 mod retry;
 mod session;
+#[cfg(test)]
+mod tests;
 
 pub use budget::RetryBudget;
 pub use config::RetryEvent;

@@ -27,7 +27,8 @@ use crate::{Dialect, TransactionScope};
 /// ```
 #[diagnostic::on_unimplemented(
     message = "the retry layer cannot tell whether a `{Self}` is safe to repeat",
-    note = "use `tower_db_retry::Statement`, or implement `tower_db_retry::Request` for your type"
+    note = "use `tower_db_retry::Statement`, or implement `tower_db_retry::Request` for your type",
+    note = "on an axum route, use `RouteRetryLayer`, which retries the handler's database calls"
 )]
 pub trait Request: Clone {
     /// How to read the SQL.

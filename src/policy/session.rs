@@ -8,7 +8,7 @@ use tokio::time::Instant;
 use super::decide::{Facts, Offer, decide};
 use super::{Config, Doubt, RetryEvent, Verdict, Wait, built_in, given_up};
 use crate::telemetry::{self, Labels};
-use crate::{Effect, Failure, Outcome, Rules, Settings, Stop};
+use crate::{Effect, Failure, Outcome, Rule, Settings, Stop};
 
 /// Keeps memory flat however large a rule's count is.
 const FAILURES_KEPT: usize = 256;
@@ -32,7 +32,9 @@ pub(crate) struct History {
     pub(super) last_wait: Duration,
     pub(super) rng: fastrand::Rng,
     last_failure: Option<Failure>,
+    written_offers: u32,
     conflicts: u32,
+    outages: u32,
     first_failure_at: Instant,
 }
 
@@ -98,13 +100,13 @@ impl Session {
         queued: bool,
     ) -> Option<Offer> {
         let failure = facts.failure?;
-        let written =
-            self.settings(config).map(Settings::rules).filter(|rules| !rules.is_empty()).cloned();
+        let rules = self.settings(config).map(Settings::rules).cloned().unwrap_or_default();
         let history = self.history_mut();
-        let mut offer = match &written {
-            Some(rules) => history.written_offer(rules, &failure, keyword),
-            None => history.built_in_offer(&failure, queued),
-        }?;
+        let mut offer = match rules.find(&failure, keyword) {
+            Some(rule) => history.written_offer(rule),
+            None if rules.keeps_built_in() => history.built_in_offer(&failure, queued)?,
+            None => return None,
+        };
         offer.time_left = offer.time_left.into_iter().chain(self.time_left()).min();
         Some(offer)
     }
@@ -163,7 +165,9 @@ impl Session {
                 last_wait: Duration::ZERO,
                 rng: fastrand::Rng::new(),
                 last_failure: None,
+                written_offers: 0,
                 conflicts: 0,
+                outages: 0,
                 first_failure_at: Instant::now(),
             })
         })
@@ -171,20 +175,15 @@ impl Session {
 }
 
 impl History {
-    /// As in the JDBC driver, one count runs across all of a call's failures.
-    fn written_offer(
-        &mut self,
-        rules: &Rules,
-        failure: &Failure,
-        keyword: Option<&str>,
-    ) -> Option<Offer> {
-        let rule = rules.find(failure, keyword)?;
-        Some(Offer {
-            retries_made: self.attempts,
+    /// As in the JDBC driver, one count runs across all the written rules.
+    fn written_offer(&mut self, rule: &Rule) -> Offer {
+        let retries_made = next(&mut self.written_offers);
+        Offer {
+            retries_made,
             retries_allowed: rule.retries(),
-            wait: rule.backoff().wait(self.attempts, self.last_wait, &mut self.rng),
+            wait: rule.backoff().wait(retries_made, self.last_wait, &mut self.rng),
             time_left: None,
-        })
+        }
     }
 
     /// Conflicts and outages count apart, so that a busy call can still ride out a restart.
@@ -193,9 +192,11 @@ impl History {
         const RETRIES_WITHOUT_SLEEP: u32 = 10;
 
         let (retries_allowed, backoff) = built_in::schedule(failure)?;
-        let is_conflict = failure.reason.is_conflict();
-        let retries_made =
-            if is_conflict { self.conflicts } else { self.attempts - self.conflicts };
+        let retries_made = next(if failure.reason.is_conflict() {
+            &mut self.conflicts
+        } else {
+            &mut self.outages
+        });
         let wait = match retries_made.checked_sub(if queued { RETRIES_WITHOUT_SLEEP } else { 0 }) {
             Some(sleeps) => {
                 failure.server_wait() + backoff.wait(sleeps, self.last_wait, &mut self.rng)
@@ -210,10 +211,8 @@ impl History {
         self.attempts = self.attempts.saturating_add(1);
         self.in_doubt |= in_doubt;
         self.last_failure = failure;
-        let Some(failure) = failure else { return };
-        self.conflicts = self.conflicts.saturating_add(failure.reason.is_conflict().into());
         if self.failures.len() < FAILURES_KEPT {
-            self.failures.push(failure);
+            self.failures.extend(failure);
         }
     }
 
@@ -247,4 +246,9 @@ impl History {
         };
         telemetry::stop(labels, self.attempts, maximum, self.last_failure, stop, outcome);
     }
+}
+
+/// Gives the count so far, and adds one.
+fn next(count: &mut u32) -> u32 {
+    std::mem::replace(count, count.saturating_add(1))
 }

@@ -34,18 +34,38 @@ use crate::Failure;
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Rules {
     written: Option<Arc<[Rule]>>,
+    /// The text began with `default`.
+    adds_to_built_in: bool,
 }
 
 impl Rules {
     /// Rules that retry nothing, written `none`. Unlike the default, they turn the built-in
     /// rules off.
     pub fn none() -> Self {
-        Self { written: Some(Arc::default()) }
+        Self { written: Some(Arc::default()), adds_to_built_in: false }
     }
 
     /// Whether nothing was written. This is false for [`Rules::none`].
     pub fn is_empty(&self) -> bool {
         self.written.is_none()
+    }
+
+    /// Keeps the built-in rules for the failures that none of these matches. It is written as a
+    /// first rule, `default`.
+    ///
+    /// ```
+    /// let rules: tower_db_retry::Rules = "deadlock:8,5ms*2".parse()?;
+    /// assert_eq!(rules.over_built_in().to_string(), "default;deadlock:8,5ms*2");
+    /// # Ok::<(), tower_db_retry::ConfigError>(())
+    /// ```
+    #[must_use]
+    pub fn over_built_in(self) -> Self {
+        Self { written: Some(self.written.unwrap_or_default()), adds_to_built_in: true }
+    }
+
+    /// Whether the built-in rules apply where no written one matches.
+    pub fn keeps_built_in(&self) -> bool {
+        self.is_empty() || self.adds_to_built_in
     }
 
     /// The last rule that matches both the failure and the statement's first keyword.
@@ -71,7 +91,7 @@ impl Rules {
     pub fn with_jitter(self) -> Self {
         let jittered =
             |rule: &Rule| Rule { backoff: rule.backoff.clone().full_jitter(), ..rule.clone() };
-        Self { written: self.written.map(|rules| rules.iter().map(jittered).collect()) }
+        Self { written: self.written.map(|rules| rules.iter().map(jittered).collect()), ..self }
     }
 }
 
@@ -79,7 +99,7 @@ impl Rules {
 impl FromIterator<Rule> for Rules {
     fn from_iter<I: IntoIterator<Item = Rule>>(rules: I) -> Self {
         let rules: Arc<[Rule]> = rules.into_iter().collect();
-        Self { written: (!rules.is_empty()).then_some(rules) }
+        Self { written: (!rules.is_empty()).then_some(rules), adds_to_built_in: false }
     }
 }
 

@@ -101,7 +101,7 @@ impl Open {
     /// Counts everything that the statement might open, or takes that back.
     fn add(&mut self, effect: TxEffect, sign: i32) {
         for (count, might_open) in [
-            (&mut self.transactions, effect.begins || effect.left_open > 0),
+            (&mut self.transactions, effect.begins),
             (&mut self.savepoints, effect.savepoints > 0),
             (&mut self.hidden, effect.may_open),
             (&mut self.autocommit_off, effect.autocommit == Some(false)),

@@ -65,9 +65,9 @@ impl ReadCheck {
     fn accepts_keyword(&mut self, lexer: &Lexer) -> bool {
         let depth = lexer.depth;
         match lexer.token {
+            // A `MERGE` has one of these too, or an `INSERT`.
             Into | Update | Delete => return false,
             Insert => return lexer.dialect == MySql && lexer.peek() == OpenParen,
-            Merge => return lexer.dialect == MsSql && (depth > 0 || lexer.peek() == Join),
             Share => return !matches!(lexer.previous, For | Key | In),
             For => return (self.before_previous, lexer.previous) != (Next, Value),
             Updlock | Xlock | Holdlock | Tablock | Tablockx => return lexer.dialect != MsSql,

@@ -241,3 +241,20 @@ async fn the_idempotency_key_follows_the_draft() {
     let (first, (busy, waited)) = tokio::join!(post("/a/orders", &["slow"], 0), repeat);
     assert_eq!((first, busy, waited), ((200, Some(4)), (409, None), (200, Some(4))));
 }
+
+#[tokio::test]
+async fn a_missing_row_is_not_applied_unless_the_request_wrote() {
+    let fetch = |sql: &'static str| {
+        post(async move |db: SqliteDb| {
+            sqlx::query(sql).fetch_one(&db).await.map(drop).map_err(Error::from)
+        })
+    };
+    let app = Router::new()
+        .route("/read", fetch("select n from uniq"))
+        .route("/write", fetch("insert into t values (1)"))
+        .layer(RouteRetryLayer::default())
+        .with_state(database().await);
+    for (path, outcome) in [("/read", "not_applied"), ("/write", "unknown")] {
+        assert_eq!(send(&app, path, &[], json!(null)).await.json["outcome"], outcome);
+    }
+}

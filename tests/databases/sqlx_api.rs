@@ -299,8 +299,10 @@ async fn rules_come_from_the_url_and_can_be_swapped() {
     assert!(error.kind() == ErrorKind::Config && error.to_string().contains("deadlock"), "{error}");
     assert!(!full_text(&error).contains("hunter2"));
     assert_eq!(
-        Error::from(SqliteDb::builder().pool_size(0).connect_lazy("sqlite::memory:").unwrap_err())
-            .kind(),
+        Error::from(
+            SqliteDb::builder().max_connections(0).connect_lazy("sqlite::memory:").unwrap_err()
+        )
+        .kind(),
         ErrorKind::Config
     );
 }
@@ -444,4 +446,32 @@ async fn a_read_only_transaction_dropped_at_any_poll_leaves_the_users_pool_writa
         sqlx::query("insert into t values (1)").execute(&db).await.unwrap();
     }
     assert_eq!(stored(&db).await.len(), 66);
+}
+
+#[tokio::test]
+async fn a_connection_past_its_lifetime_is_replaced() {
+    for (lifetime, is_kept) in [(millis(60_000), true), (millis(0), false)] {
+        let db =
+            SqliteDb::builder().max_lifetime(lifetime).connect("sqlite::memory:").await.unwrap();
+        sqlx::query("create temp table mine (n int)").execute(&db).await.unwrap();
+        assert_eq!(sqlx::query("select n from mine").execute(&db).await.is_ok(), is_kept);
+    }
+}
+
+#[tokio::test]
+#[ignore = "needs a server; run scripts/test"]
+async fn connect_waits_for_a_server_that_is_starting_only_if_given_a_limit() {
+    run_case(Backend::of::<Postgres>(), async |f| {
+        let proxy = FaultProxy::start(&f.url).await.unwrap();
+        proxy.inject(Trigger::connect().times(5), Fault::CutBefore);
+        let error = PgDb::connect(proxy.url()).await.unwrap_err().to_string();
+        assert_eq!(
+            (error.matches("error communicating").count(), proxy.accepted()),
+            (1, 2),
+            "{error}"
+        );
+        PgDb::builder().acquire_timeout(millis(30_000)).connect(proxy.url()).await.unwrap();
+        assert_eq!(proxy.accepted(), 6);
+    })
+    .await;
 }

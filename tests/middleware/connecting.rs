@@ -129,13 +129,13 @@ async fn a_login_in_flight_keeps_its_rules() {
         Stack::new(Retry::new(ConnectPolicy::live(live.clone()), mock.clone())),
     ] {
         let earlier = mock.calls();
-        live.set(retries(2).into());
+        live.set(retries(3).into());
         let call = tokio::spawn(connector.clone().oneshot(()));
         pass(1).await;
         live.set(retries(0).into());
         call.await.unwrap().unwrap_err();
         connector.oneshot(()).await.unwrap_err();
-        assert_eq!(mock.calls() - earlier, 3 + 1);
+        assert_eq!(mock.calls() - earlier, 4 + 1);
     }
 }
 

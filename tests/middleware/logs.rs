@@ -51,6 +51,7 @@ async fn a_first_failure_is_a_warning_only_if_its_outcome_is_unknown() {
     for driver in both!("none") {
         for (request, failure, expected) in [
             (write(), DEADLOCK, ["INFO", "not_applied"]),
+            (write(), mssql(2627), ["DEBUG", "not_applied"]),
             (read(), LOST, ["INFO", "not_applied"]),
             (write(), LOST, ["WARN", "unknown"]),
             (batch(), DEADLOCK, ["WARN", "unknown"]),

@@ -46,6 +46,20 @@ async fn one_count_runs_across_the_rules_that_a_call_meets() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn default_keeps_the_built_in_rules_for_what_no_written_one_matches() {
+    for driver in both!("default;deadlock:2,1s+1s;lock_timeout:0") {
+        let mock = Mock::new([REFUSED, REFUSED, REFUSED, DEADLOCK, DEADLOCK, DEADLOCK]);
+        assert_eq!(failure(driver.over(mock.clone()).oneshot(write()).await), DEADLOCK);
+        assert_eq!(mock.gaps()[3..], [1000, 2000]);
+        assert_eq!(driver.fail(write(), mssql(1222)).await, stopped(1, RetriesUsedUp));
+        assert_eq!(driver.fail(write(), LOST).await, stopped(1, MayBeApplied));
+    }
+    for driver in both!("deadlock:2,1s+1s") {
+        assert_eq!(driver.fail(write(), REFUSED).await, stopped(1, NoRule));
+    }
+}
+
+#[tokio::test(start_paused = true)]
 async fn conflicts_get_a_hundred_quick_jittered_retries_by_default() {
     for driver in both!("") {
         let waits = gaps(&driver, DEADLOCK).await;

@@ -128,9 +128,23 @@ fn the_built_in_connect_list_goes_by_reason_outside_sql_server() {
     }
 }
 
+#[test]
+fn default_comes_first_and_reads_back() {
+    for (text, shown) in
+        [(" Default ", "default"), ("{DEFAULT};{1205:1,5ms}", "default;1205:1,5ms")]
+    {
+        assert_eq!((rules(text).to_string(), rules(text)), (shown.to_owned(), rules(shown)));
+        // It is written, so it wins over a file's rules.
+        assert!(rules(text).keeps_built_in() && !rules(text).is_empty());
+    }
+    let error = "1205:1;default".parse::<Rules>().unwrap_err().to_string();
+    assert!(error.contains("only as the first rule"), "{error}");
+}
+
 #[cfg(feature = "serde")]
 #[test]
-fn rules_deserialize_from_strings() {
+fn rules_are_strings_to_serde() {
+    assert_eq!(serde_json::to_string(&rules("1205:3,5ms")).unwrap(), r#""1205:3,5ms""#);
     let (exec, conn): (Rules, ConnectRules) = serde_json::from_str(r#"["1205:3", "+64"]"#).unwrap();
     assert_eq!((exec, conn.to_string().as_str()), (rules("1205:3"), "+64"));
     let error = serde_json::from_str::<Rules>(r#""deadlok:3""#).unwrap_err();

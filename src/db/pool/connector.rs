@@ -7,7 +7,7 @@ use std::time::Duration;
 use futures::FutureExt;
 use futures::future::BoxFuture;
 use tokio::time::timeout;
-use tower::{ServiceExt, service_fn};
+use tower::{BoxError, ServiceExt, service_fn};
 
 use super::Limits;
 use super::breaker::Breaker;
@@ -21,7 +21,7 @@ use crate::{
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 
 pub(crate) type AfterConnect<D> = Box<
-    dyn for<'c> Fn(&'c mut <D as Driver>::Connection) -> BoxFuture<'c, Result<(), Error>>
+    dyn for<'c> Fn(&'c mut <D as Driver>::Connection) -> BoxFuture<'c, Result<(), BoxError>>
         + Send
         + Sync,
 >;
@@ -33,14 +33,14 @@ pub(super) struct Connector<D: Driver> {
     pub limits: Limits,
     pub breaker: Breaker,
     pub open: Arc<AtomicUsize>,
-    /// The login that `Db::connect` makes does not wait out an outage.
-    pub is_starting: AtomicBool,
+    /// Set while `Db::connect` logs in, which by default does not wait out an outage.
+    pub is_impatient: AtomicBool,
 }
 
 impl<D: Driver> Source<D> for Connector<D> {
     fn log_in(self: Arc<Self>) -> BoxFuture<'static, Result<D::Connection, Error>> {
         let mut policy = ConnectPolicy::live(self.settings.clone());
-        if !self.is_starting.load(Relaxed) {
+        if !self.is_impatient.load(Relaxed) {
             policy = policy.riding_out(self.limits.outage);
         }
         let inner = service_fn(move |()| self.clone().connect().boxed());
@@ -78,7 +78,7 @@ impl<D: Driver> Connector<D> {
             Lease::<D>::new(Slot::New(D::connect(&self.options).await?), self.limits.reply);
         lease.prepare_session().await?;
         if let Some(after_connect) = &self.after_connect {
-            after_connect(lease.connection()).await?;
+            after_connect(lease.connection()).await.map_err(Error::driver)?;
             if !lease.is_in_autocommit().await? {
                 let message = "the after_connect hook left a transaction open, or autocommit off";
                 return Err(Error::refused(ErrorKind::Config, message));

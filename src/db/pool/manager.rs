@@ -13,8 +13,6 @@ use crate::{Error, telemetry};
 
 /// A connection that sat idle this long is pinged before it is lent.
 const TRUSTED_IDLE: Duration = Duration::from_secs(1);
-/// Connections are renewed, so that they follow DNS and free the server's caches.
-const LIFETIME: Duration = Duration::from_secs(30 * 60);
 /// A server that stays read-only must not cost a whole pool of logins for each write.
 const EVICTION_INTERVAL: Duration = Duration::from_secs(1);
 
@@ -29,6 +27,7 @@ pub(super) trait Source<D: Driver>: Send + Sync {
 pub(super) struct Manager<D: Driver> {
     source: Arc<dyn Source<D>>,
     open: Arc<AtomicUsize>,
+    lifetime: Duration,
     created: Instant,
     /// Rises when a connection is lost. One that was last checked before that is pinged.
     losses: AtomicU64,
@@ -49,9 +48,9 @@ struct Counted(Arc<AtomicUsize>);
 
 impl<D: Driver> Manager<D> {
     /// Keeps the number of open connections in `open`.
-    pub fn new(source: Arc<dyn Source<D>>, open: Arc<AtomicUsize>) -> Self {
+    pub fn new(source: Arc<dyn Source<D>>, open: Arc<AtomicUsize>, lifetime: Duration) -> Self {
         let (losses, evicted_before) = Default::default();
-        Self { source, open, created: Instant::now(), losses, evicted_before }
+        Self { source, open, lifetime, created: Instant::now(), losses, evicted_before }
     }
 
     pub fn suspect_all(&self) {
@@ -89,7 +88,7 @@ impl<D: Driver> managed::Manager for Manager<D> {
 
     async fn recycle(&self, pooled: &mut Pooled<D>, _: &Metrics) -> RecycleResult<Error> {
         let (now, losses) = (Instant::now(), self.losses.load(Relaxed));
-        if now - pooled.made > LIFETIME
+        if now - pooled.made > self.lifetime
             || self.micros_at(pooled.made) < self.evicted_before.load(Relaxed)
         {
             return Err(RecycleError::message("outdated"));

@@ -25,8 +25,9 @@ use crate::{Effect, Error, ErrorKind, Failure, Reason};
 /// How long each of our waits may last.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Limits {
-    pub pool_size: usize,
+    pub max_connections: usize,
     pub max_waiters: usize,
+    pub lifetime: Duration,
     pub connect: Option<Duration>,
     pub acquire: Duration,
     pub outage: Duration,

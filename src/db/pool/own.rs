@@ -33,17 +33,18 @@ impl<D: Driver> OwnPool<D> {
             limits,
             breaker: Breaker::default(),
             open: Arc::default(),
-            is_starting: false.into(),
+            is_impatient: false.into(),
         });
-        let manager = Manager::new(connector.clone(), connector.open.clone());
+        let manager = Manager::new(connector.clone(), connector.open.clone(), limits.lifetime);
         // Last in, first out keeps a few connections busy enough to need no ping.
-        let pool =
-            managed::Pool::builder(manager).max_size(limits.pool_size).queue_mode(QueueMode::Lifo);
+        let pool = managed::Pool::builder(manager)
+            .max_size(limits.max_connections)
+            .queue_mode(QueueMode::Lifo);
         Ok(Self { pool: pool.build().map_err(Error::driver)?, connector })
     }
 
-    pub fn set_starting(&self, is_starting: bool) {
-        self.connector.is_starting.store(is_starting, Relaxed);
+    pub fn set_impatient(&self, is_impatient: bool) {
+        self.connector.is_impatient.store(is_impatient, Relaxed);
     }
 
     pub(super) async fn acquire(&self) -> Result<Object<Manager<D>>, Error> {

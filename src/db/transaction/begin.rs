@@ -53,7 +53,7 @@ impl<D: Driver> State<D> {
         deadline: Option<Instant>,
         with_id: bool,
     ) -> Result<(), Error> {
-        let (lease, mut stale_allowed) = (&mut self.lease, db.limits.pool_size);
+        let (lease, mut stale_allowed) = (&mut self.lease, db.limits.max_connections);
         loop {
             let mut error = match db.checks.begin(lease, options, with_id).await {
                 Ok(ticket) => {

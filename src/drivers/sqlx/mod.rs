@@ -127,7 +127,6 @@ fn refuse_stray_password(url: &str) -> Result<(), String> {
     }
 }
 
-#[cfg(feature = "migrate")]
 impl<DB: SqlxDriver + Database<Connection: sqlx::migrate::Migrate>> crate::Db<DB> {
     /// Runs migrations, as in `db.migrate(&sqlx::migrate!())`, on one connection and with no retries.
     pub async fn migrate(&self, migrator: &sqlx::migrate::Migrator) -> sqlx::Result<()> {

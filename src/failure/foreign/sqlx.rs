@@ -2,6 +2,7 @@
 
 use std::borrow::Cow;
 use std::error::Error as StdError;
+use std::sync::Arc;
 use std::{fmt, io, mem};
 
 use sqlx::error::DatabaseError;
@@ -115,6 +116,9 @@ impl From<Error> for sqlx::Error {
 fn cause(error: &Error) -> Option<&(dyn StdError + 'static)> {
     use sqlx::Error::{Database, Encode, Io, Tls};
     let source = error.source()?;
+    // Calls that waited for one login share its error.
+    let shared = source.downcast_ref::<Arc<dyn StdError + Send + Sync>>();
+    let source = shared.map_or(source, |shared| shared.as_ref());
     match source.downcast_ref() {
         Some(Database(_) | Encode(_) | Io(_) | Tls(_)) => source.source(),
         _ => Some(source),
@@ -152,9 +156,17 @@ impl fmt::Display for Carrier {
     }
 }
 
+/// Leaves out the server's detail, which repeats the row's values.
 impl fmt::Debug for Carrier {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("Retried").field(&self.message).field(&self.error).finish()
+        let mut fields = f.debug_struct("DbError");
+        fields.field("message", &self.to_string());
+        for (name, value) in [("table", self.table()), ("constraint", self.constraint())] {
+            if let Some(value) = value {
+                fields.field(name, &value);
+            }
+        }
+        fields.finish_non_exhaustive()
     }
 }
 

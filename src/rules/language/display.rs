@@ -3,13 +3,17 @@
 use std::fmt::{self, Display, Formatter};
 use std::time::Duration;
 
-use super::NONE;
 use super::timing::curve_name;
+use super::{DEFAULT, NONE};
 use crate::backoff::{Growth, Jitter};
 use crate::{Backoff, ConnectRules, Rule, Rules};
 
 impl Display for Rules {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        if self.adds_to_built_in {
+            f.write_str(DEFAULT)?;
+            return self.iter().try_for_each(|rule| write!(f, ";{rule}"));
+        }
         self.written.as_ref().map_or(Ok(()), |rules| write_list(f, rules, ";"))
     }
 }

@@ -13,6 +13,8 @@ use super::{ConfigError, ConnectRules, Rule, Rules};
 
 /// The word for an empty list, whether of rules or of codes.
 const NONE: &str = "none";
+/// As the first rule, stands for the built-in ones.
+const DEFAULT: &str = "default";
 
 type Parsed<'a, T> = Result<T, Mistake<'a>>;
 
@@ -36,6 +38,13 @@ impl FromStr for ConnectRules {
 }
 
 #[cfg(feature = "serde")]
+impl serde::Serialize for Rules {
+    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_str(self)
+    }
+}
+
+#[cfg(feature = "serde")]
 impl<'de> serde::Deserialize<'de> for Rules {
     fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         String::deserialize(deserializer)?.parse().map_err(serde::de::Error::custom)
@@ -49,14 +58,22 @@ impl<'de> serde::Deserialize<'de> for ConnectRules {
     }
 }
 
-fn statement_rules(text: &str) -> Parsed<'_, Rules> {
+fn statement_rules<'a>(text: &'a str) -> Parsed<'a, Rules> {
+    let read =
+        |rules: &[&'a str]| rules.iter().copied().map(statement_rule).collect::<Result<Rules, _>>();
     match split_rules(text)?.as_slice() {
         [only] if only.eq_ignore_ascii_case(NONE) => Ok(Rules::none()),
-        rules => rules.iter().map(|rule| statement_rule(rule)).collect(),
+        [first, rules @ ..] if first.eq_ignore_ascii_case(DEFAULT) => {
+            read(rules).map(Rules::over_built_in)
+        }
+        rules => read(rules),
     }
 }
 
 fn statement_rule(text: &str) -> Parsed<'_, Rule> {
+    if text.eq_ignore_ascii_case(DEFAULT) {
+        return Err(Mistake::new(text, "`default` only as the first rule", INVALID_FORMAT));
+    }
     let mut sections = text.splitn(4, ':').map(str::trim);
     let (codes, timing, filter) = (sections.next(), sections.next(), sections.next());
     if let Some(extra) = sections.next() {

@@ -50,9 +50,13 @@ fn hidden_mysql_statements_may_open_a_transaction() {
             "begin not atomic call p(); end",
             "if @a then call p(); end if",
             "set statement max_statement_time = 1 for call p()",
+            "create procedure p() begin select begin b from t; end; do 1",
+            r"select 'c:\'; call p() -- '",
         ],
     );
     check(MySql, NOTHING, &["begin not atomic select 1; end", "if @a then commit; end if", "do 1"]);
+    check(MySql, ENDS, &["do -1; commit"]);
+    check(MySql, NOTHING, &["if @a then commit and no chain; select a, chain from t; end if"]);
     check(
         MySql,
         OPENS,
@@ -75,6 +79,7 @@ fn autocommit_is_off_unless_plainly_on() {
             "set @@global.wait_timeout = 1, autocommit = 0",
             "set global wait_timeout = 1, session autocommit = 0",
             "if @a then set autocommit = 0; end if",
+            "begin not atomic declare exit handler for sqlexception set autocommit = 0; do 1; end",
         ],
     );
     check(MySql, AUTOMATIC, &["set autocommit=1", "set session autocommit = 'ON', @a = 0"]);
@@ -136,6 +141,7 @@ fn a_conditional_tsql_ending_is_not_sure() {
             "if @a = 1 commit",
             "if @a = 1 print 'x' else rollback",
             "if @a = 1 begin print 'x' commit end",
+            "if @a = 1 begin begin print 'x' end commit end",
             "if @a = 1 return commit",
             "if @a = 1 if @@trancount > 0 rollback",
             "if @@trancount > 0 and @a = 1 commit",
@@ -155,6 +161,9 @@ fn a_conditional_tsql_ending_is_not_sure() {
             "if @@trancount > 0 rollback",
             "IF (@@TRANCOUNT>0) COMMIT TRAN",
             "if @@trancount > 0 begin rollback end",
+            "rollback tran",
+            "rollback tran; select 1",
+            "if @a = 1 begin dialog @h from service a to service 'b'; commit",
             "if @a = 1 print 'x' commit",
             "if @a = 1 begin select case when 1 = 1 then 1 else 2 end end rollback tran select 1",
         ],
@@ -168,6 +177,10 @@ fn tsql_blocks_that_end_their_own_transaction_are_balanced() {
         check(MsSql, BALANCED, &[&format!("{attempt} {handler} end catch")]);
     }
     check(MsSql, OPENS, &[&format!("{attempt} print 'x' end catch")]);
+    let nested =
+        |work: &str| format!("begin try begin tran {work} end try begin catch rollback end catch");
+    check(MsSql, BALANCED, &[&nested("if @a = 1 begin print 'x' end commit")]);
+    check(MsSql, OPENS, &[&nested("if @a = 1 begin begin print 'x' end commit end")]);
     check(MsSql, BALANCED, &["while @a = 1 begin begin tran delete top (9) t commit end"]);
     check(MsSql, OPENS, &["while @a = 1 begin begin tran if @b = 1 break commit end"]);
 }
@@ -185,7 +198,15 @@ fn every_server_mode_has_its_say() {
     check(MySql, OPENS, &[r"insert into t values ('c:\'); begin", "/*!50700 begin */"]);
     check(MySql, NOTHING, &["/*!99999 commit */", "/*M! commit */"]);
     check(MySql, BALANCED, &[r"begin; insert into t values ('it\'s'); commit"]);
+    check(
+        MySql,
+        OPENS,
+        &[r"select 'c:\'; begin -- '", r"begin; select 'c:\'; commit -- \''; commit; begin"],
+    );
+    check(MySql, OPENS, &[r"begin; select 'c:\'; -- '; commit"]);
+    check(MySql, AUTOMATIC, &[r"select 'it\'s'; set autocommit = 1"]);
     check(MsSql, NOTHING, &["-- note\rcommit"]);
+    check(MsSql, ENDS, &["-- note\r\ncommit", "-- note\ncommit"]);
 }
 
 #[test]

@@ -27,7 +27,13 @@ fn transaction_control_is_found_outside_bodies() {
     check(
         flag,
         MySql,
-        &["xa end 'x'", "set autocommit = 1", "if @a then commit; end if"],
+        &[
+            "select 1; /*!99999 a */ commit",
+            r"select 'c:\'; commit -- '",
+            "xa end 'x'",
+            "set autocommit = 1",
+            "if @a then commit; end if",
+        ],
         &["create procedure p() begin start transaction; commit; end", "start slave"],
     );
     check(
@@ -68,6 +74,9 @@ fn implicit_commits_are_mysqls_alone() {
             "select 1; /*!40000 alter table t disable keys */",
             "set statement lock_wait_timeout = 1 for drop table t",
             "begin not atomic truncate t; end",
+            "begin not atomic drop table t; end",
+            "begin not atomic drop table t; drop temporary table u; end",
+            r"select 'c:\'; drop table t -- '",
         ],
         &[
             "create temporary table t (a int)",
@@ -76,6 +85,7 @@ fn implicit_commits_are_mysqls_alone() {
             "analyze select 1",
             "load data infile 'f' into table t",
             "select truncate(1.5, 0)",
+            "begin not atomic drop temporary table t; select truncate(1.5, 0); end",
         ],
     );
     check(flag, Postgres, &[], &["create table t (a int)", "lock table t"]);
@@ -98,6 +108,7 @@ fn session_changes_outlive_the_transaction() {
             "set local role r",
             "set constraints all deferred",
             "set transaction read only",
+            "set session transaction read only",
             "lock table t",
             "update t set a = 1",
         ],
@@ -114,12 +125,18 @@ fn session_changes_outlive_the_transaction() {
             "use d",
             "lock tables t read",
             "flush tables with read lock",
+            "if @a then set names utf8mb4; end if",
+            "set `sql_mode` = ''",
+            "set `global` = 1",
+            r"select 'c:\'; use d -- '",
         ],
         &[
             "set global a = 1, b = 2",
             "set @@persist.a = 1",
             "set password = 'x'",
             "set statement a = 1 for select 1",
+            "set global a = 1, `b` = 2",
+            "if @a then set statement a = 1 for update t set a = 1; end if",
         ],
     );
     check(

@@ -1,5 +1,6 @@
 //! Tests of what only the crate can see.
 
+mod edges;
 mod effects;
 mod flags;
 mod fuzz;

@@ -41,7 +41,7 @@ fn over_pool() -> Backend {
     backend.open = |url, setup, retries| {
         Box::pin(async move {
             let mut options = sea_orm::ConnectOptions::new(url);
-            options.max_connections(setup.pool_size.unwrap_or(16) as u32);
+            options.max_connections(setup.max_connections.unwrap_or(16));
             let pool =
                 sea_orm::Database::connect(options).await?.get_sqlite_connection_pool().clone();
             Ok(Rc::new(setup.builder::<SeaOrm<Sqlite>>(retries).build_with_sqlx_pool(pool)?) as _)

@@ -41,7 +41,7 @@ macro_rules! over_pool {
         let mut backend = Backend::of::<$database>();
         backend.open = |url, setup, retries| {
             Box::pin(async move {
-                let size = setup.pool_size.unwrap_or(16) as u32;
+                let size = setup.max_connections.unwrap_or(16);
                 let pool = sqlx::pool::PoolOptions::<$database>::new()
                     .max_connections(size)
                     .connect(&url)

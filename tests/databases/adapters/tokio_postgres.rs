@@ -54,7 +54,7 @@ fn without_cache() -> Backend {
 }
 
 async fn one_connection(options: TokioPostgresOptions) -> TokioPostgresDb {
-    TokioPostgresDb::builder().pool_size(1).connect_with(options).await.unwrap()
+    TokioPostgresDb::builder().max_connections(1).connect_with(options).await.unwrap()
 }
 
 /// Makes a test of each case, on a fresh database.

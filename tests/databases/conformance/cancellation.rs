@@ -52,8 +52,12 @@ pub async fn a_call_dropped_at_any_stage_leaks_nothing(f: &Fixture) {
     let keyed = || TxOptions::default().contention_key(1);
     for stage in [Key, Acquire, Connect, Begin, Body, Commit, Check, Rollback, Wait] {
         let proxy = FaultProxy::start(&f.url).await.unwrap();
-        let setup =
-            Setup { pool_size: Some(1), rules: "connection:1,60", lazy: true, ..Setup::ledger() };
+        let setup = Setup {
+            max_connections: Some(1),
+            rules: "connection:1,60",
+            lazy: true,
+            ..Setup::ledger()
+        };
         let db = f.db_at(proxy.url(), setup).await;
         let (holding, runs) = (Notify::new(), Runs::default());
         let tasks = Handle::current().metrics().num_alive_tasks();

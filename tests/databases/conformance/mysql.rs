@@ -81,7 +81,7 @@ pub async fn a_write_to_a_table_without_transactions_is_not_repeated(f: &Fixture
     f.run("create table echo (n bigint) engine = MyISAM").await;
     f.run("create trigger echoes after insert on ballast for each row insert into echo values (0)")
         .await;
-    let db = f.db_with(Setup { pool_size: Some(1), ..f.impatient() }).await;
+    let db = f.db_with(Setup { max_connections: Some(1), ..f.impatient() }).await;
     let insert = "insert into plain values (1)";
     unknown(db.transaction(async |tx| tx.execute(insert).await.and(Err(declined()))).await);
     unknown(

@@ -157,7 +157,7 @@ pub async fn a_session_setting_does_not_reach_the_next_borrower(f: &Fixture) {
 }
 
 pub async fn stale_connections_do_not_use_up_the_count(f: &Fixture) {
-    let db = f.db_with(Setup { pool_size: Some(8), ..Setup::rules("none") }).await;
+    let db = f.db_with(Setup { max_connections: Some(8), ..Setup::rules("none") }).await;
     let all_open = tokio::sync::Barrier::new(8);
     let fill = || {
         futures::future::try_join_all((0..8).map(|_| {

@@ -47,7 +47,7 @@ pub struct Setup {
     pub rules: &'static str,
     /// Retry properties for the connection string, as `name=value` pairs.
     pub properties: &'static [&'static str],
-    pub pool_size: Option<usize>,
+    pub max_connections: Option<u32>,
     pub attempt_timeout: Option<Duration>,
     pub session_sql: Option<String>,
     pub ledger: Option<Ledger>,
@@ -69,7 +69,7 @@ impl Setup {
 
     /// So that the next call gets the same connection, if that is kept.
     pub fn one_connection() -> Self {
-        Self { pool_size: Some(1), ..Self::default() }
+        Self { max_connections: Some(1), ..Self::default() }
     }
 
     pub fn ledger() -> Self {
@@ -91,7 +91,7 @@ impl Setup {
                 }
             )+};
         }
-        set!(pool_size => pool_size, ledger => ledger, max_waiters => max_waiters, check_timeout => commit_check_timeout,
+        set!(max_connections => max_connections, ledger => ledger, max_waiters => max_waiters, check_timeout => commit_check_timeout,
             reply_timeout => reply_timeout, connect_timeout => connect_timeout, outage_timeout => outage_timeout,
             acquire_timeout => acquire_timeout);
         if let Some(limit) = self.attempt_timeout {
@@ -103,7 +103,7 @@ impl Setup {
         if let Some(sql) = self.session_sql {
             builder = builder.after_connect(move |connection| {
                 let sql = sql.clone();
-                Box::pin(async move { D::batch(connection, &sql).await.map(drop) })
+                Box::pin(async move { Ok(D::batch(connection, &sql).await.map(drop)?) })
             });
         }
         builder
