@@ -84,7 +84,7 @@ pub use drivers::sea_orm::{SeaOrm, SeaOrmDatabase, SeaOrmDb};
 pub use drivers::sqlx::MySqlDb;
 #[cfg(feature = "sqlx-postgres")]
 pub use drivers::sqlx::PgDb;
-#[cfg(feature = "_sqlx")]
+#[cfg(feature = "sqlx")]
 pub use drivers::sqlx::SqlxDriver;
 #[cfg(feature = "sqlx-sqlite")]
 pub use drivers::sqlx::{SqliteDb, SqliteOptions};

@@ -127,7 +127,10 @@ fn why_not(question: &Question<'_>, failure: Failure, stop: Stop) -> &'static st
             "a repeat could apply it twice; declare it idempotent if that is harmless"
         }
         Stop::MayBeApplied => "its earlier steps may be stored; declare it atomic if none can be",
-        Stop::NoRule if question.settings.rules().is_empty() => {
+        Stop::NoRule
+            if question.settings.rules().keeps_built_in()
+                && question.settings.rules().iter().len() == 0 =>
+        {
             "the built-in rules cover only conflicts and outages"
         }
         Stop::NoRule => "none matches both this error and this statement",

@@ -83,13 +83,13 @@ fn request_outcome(error: &Error) -> Outcome {
 }
 
 /// sqlx makes this error after the call has succeeded, so only the witness knows its outcome.
-#[cfg(feature = "_sqlx")]
+#[cfg(feature = "sqlx")]
 fn found_no_row(error: &Error) -> bool {
-    let source = std::error::Error::source(error).and_then(|source| source.downcast_ref());
+    let source = error.bare_source().and_then(|source| source.downcast_ref());
     matches!(source, Some(sqlx::Error::RowNotFound))
 }
 
-#[cfg(not(feature = "_sqlx"))]
+#[cfg(not(feature = "sqlx"))]
 fn found_no_row(_: &Error) -> bool {
     false
 }

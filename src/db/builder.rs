@@ -207,7 +207,7 @@ impl<D: Driver> DbBuilder<D> {
 
     /// Connects once, so that a wrong address or password fails now. To wait for a server that is
     /// still starting, set an [`acquire_timeout`](Self::acquire_timeout) or an
-    /// [`outage_timeout`](Self::outage_timeout).
+    /// [`outage_timeout`](Self::outage_timeout). The wait ends with the shorter of the two.
     ///
     /// The string may carry `retryExec`, `retryConn`, `connectRetryCount`, `connectRetryInterval`,
     /// `loginTimeout` and `queryTimeout`.
@@ -250,7 +250,7 @@ impl<D: Driver> DbBuilder<D> {
     }
 
     /// For a pool that connects by itself.
-    #[cfg(feature = "_sqlx")]
+    #[cfg(feature = "sqlx")]
     pub(crate) fn build_over(self, pool: Box<dyn super::ForeignPool<D>>) -> Result<Db<D>, Error> {
         self.validate()?;
         if self.after_connect.is_some() {

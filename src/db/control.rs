@@ -6,12 +6,6 @@ use super::{Driver, Isolation, TxOptions};
 use crate::Dialect::{MsSql, MySql, Postgres, Sqlite};
 use crate::{Code, Effect, Error, Failure, Reason};
 
-/// `changes()` leaves out what a trigger wrote, so any trigger counts if the schema says `FAIL`.
-const SQLITE_KEPT_ROWS: &str = "\
-    WITH objects AS (SELECT type, sql FROM sqlite_master UNION ALL SELECT type, sql FROM sqlite_temp_master) \
-    SELECT changes() > 0 OR (EXISTS (SELECT 1 FROM objects WHERE type = 'trigger') AND EXISTS (\
-    SELECT 1 FROM objects WHERE lower(sql) || ' ' GLOB '*[^a-z0-9_'']fail[^a-z0-9_]*'))";
-
 /// The first value of the first row.
 pub(super) fn first_value(rows: &TextRows) -> Option<&str> {
     rows.first()?.first()?.as_deref()
@@ -142,23 +136,40 @@ impl<D: Driver> Lease<D> {
     /// Whether a statement in autocommit may have stored something, though it met `failure`.
     pub async fn stored_despite(&mut self, failure: Failure) -> bool {
         const SQLITE_CONSTRAINT: i32 = 19;
-        match D::DIALECT {
+        match (D::DIALECT, failure.code.and_then(|code| code.number())) {
             // A cancel can be noticed just after the commit.
-            Postgres | MySql if failure.reason == Reason::Timeout => true,
-            // A table's or a trigger's FAIL keeps the rows before the one at fault.
-            Sqlite
-                if failure
-                    .code
-                    .and_then(|code| code.number())
-                    .is_some_and(|code| code & 0xff == SQLITE_CONSTRAINT) =>
-            {
-                !self
-                    .batch(SQLITE_KEPT_ROWS)
-                    .await
-                    .is_ok_and(|rows| first_value(&rows) == Some("0"))
+            (Postgres | MySql, _) if failure.reason == Reason::Timeout => true,
+            (Sqlite, Some(code)) if code & 0xff == SQLITE_CONSTRAINT => {
+                self.sqlite_fail_kept_rows(code).await.unwrap_or(true)
             }
             _ => self.kept_changes().await,
         }
+    }
+
+    /// A table's or a trigger's `FAIL` keeps what was written before the fault. `changes()` leaves
+    /// out a trigger's rows, so for those the schema must show that no `FAIL` was at work.
+    async fn sqlite_fail_kept_rows(&mut self, code: i32) -> Result<bool, Error> {
+        const RAISED_BY_TRIGGER: i32 = 1811;
+        let schemas = self.batch("SELECT changes(), name FROM pragma_database_list").await?;
+        if first_value(&schemas) != Some("0") {
+            return Ok(true);
+        }
+        let clauses = match code {
+            RAISED_BY_TRIGGER => &["raise(fail"][..],
+            _ => &["conflictfail", "insertorfail", "updateorfail"],
+        };
+        let catalogs: Vec<String> = (schemas.iter().filter_map(|row| row.get(1)?.as_deref()))
+            .map(|name| format!("SELECT * FROM \"{}\".sqlite_master", name.replace('"', "\"\"")))
+            .collect();
+        let catalog = catalogs.join(" UNION ALL ");
+        let sql = format!(
+            "WITH catalog AS ({catalog}) SELECT sql FROM catalog WHERE sql LIKE '%fail%' \
+             AND EXISTS (SELECT 1 FROM catalog WHERE type = 'trigger')"
+        );
+        Ok(self.batch(&sql).await?.iter().flatten().flatten().any(|definition| {
+            let definition = definition.to_lowercase().replace(char::is_whitespace, "");
+            clauses.iter().any(|clause| definition.contains(clause))
+        }))
     }
 
     pub async fn savepoint(&mut self, depth: u32) -> Result<(), Error> {

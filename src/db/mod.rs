@@ -25,7 +25,7 @@ pub use driver::{Driver, Operation, TextRows};
 pub use layers::{Attempt, AttemptService};
 pub use options::{Isolation, TxOptions};
 pub use pool::{Availability, RawConnection};
-#[cfg(feature = "_sqlx")]
+#[cfg(feature = "sqlx")]
 pub(crate) use pool::{Borrowed, ForeignPool};
 #[cfg(feature = "ledger")]
 pub use transaction::{IdempotencyKey, Idempotent};
@@ -36,6 +36,14 @@ use crate::{LiveSettings, Rules};
 
 /// A pool of connections whose statements and transactions are retried when that is safe.
 /// Clones are cheap and share everything.
+///
+/// | To | Use |
+/// |---|---|
+/// | connect | [`connect`](Self::connect), [`builder`](Self::builder), [`from_pool`](Self::from_pool) |
+/// | run a transaction | [`transaction`](Self::transaction), [`transaction_with`](Self::transaction_with) |
+/// | run work once for each key | [`idempotent`](Self::idempotent) |
+/// | change what one call retries | [`with_rules`](Self::with_rules), [`assume_idempotent`](Self::assume_idempotent) |
+/// | check health and shut down | [`stats`](Self::stats), [`close`](Self::close) |
 ///
 /// With sqlx, `&Db` goes where `&Pool` went:
 ///
@@ -164,10 +172,10 @@ impl<D: Driver> Db<D> {
     }
 
     /// For after a change of schema, which leaves their prepared statements out of date.
-    #[cfg(feature = "_sqlx")]
+    #[cfg(feature = "sqlx")]
     pub(crate) fn renew_connections(&self) {
         if let pool::Pool::Own(pool) = &self.shared.pool {
-            pool.evict_all();
+            pool.renew_all();
         }
     }
 

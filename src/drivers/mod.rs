@@ -2,7 +2,7 @@
 
 #[cfg(feature = "sea-orm")]
 pub(crate) mod sea_orm;
-#[cfg(feature = "_sqlx")]
+#[cfg(feature = "sqlx")]
 #[cfg_attr(not(feature = "full"), allow(unused, reason = "`sea-orm` alone has no database"))]
 pub(crate) mod sqlx;
 #[cfg(feature = "tiberius")]

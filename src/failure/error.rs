@@ -26,6 +26,8 @@ struct Inner {
     failure: Failure,
     message: Option<Cow<'static, str>>,
     source: Option<BoxError>,
+    /// An earlier attempt may have been applied.
+    follows_doubt: bool,
     shared: Arc<Shared>,
 }
 
@@ -91,6 +93,7 @@ impl Error {
             failure,
             message: None,
             source: Some(error.into()),
+            follows_doubt: false,
             shared: Arc::default(),
         }))
     }
@@ -134,6 +137,11 @@ impl Error {
         self
     }
 
+    /// The driver's error, if no retry layer has had anything to say of it.
+    pub(crate) fn bare_source(&self) -> Option<&(dyn StdError + 'static)> {
+        self.source().filter(|_| self.report().is_none() && !self.0.follows_doubt)
+    }
+
     pub(crate) fn report(&self) -> Option<&Report> {
         self.0.shared.report.get()
     }
@@ -147,7 +155,14 @@ impl Error {
         message: impl Into<Cow<'static, str>>,
     ) -> Self {
         let message = Some(message.into());
-        Self(Box::new(Inner { kind, failure, message, source: None, shared: Arc::default() }))
+        Self(Box::new(Inner {
+            kind,
+            failure,
+            message,
+            source: None,
+            follows_doubt: false,
+            shared: Arc::default(),
+        }))
     }
 
     /// Work that we declined to send.
@@ -186,7 +201,7 @@ impl Error {
     }
 
     pub(crate) fn receipt(&self) -> Receipt {
-        let Inner { kind, failure, message, source, shared } = &*self.0;
+        let Inner { kind, failure, message, source, shared, .. } = &*self.0;
         Receipt {
             kind: *kind,
             failure: *failure,
@@ -219,6 +234,7 @@ impl Receipt {
             failure: self.failure,
             message: self.message.clone(),
             source: dropped.or_else(|| self.source_text.clone().map(BoxError::from)),
+            follows_doubt: false,
             shared: self.shared.clone(),
         }))
     }
@@ -246,6 +262,7 @@ impl Classify for Error {
     }
 
     fn mark_unknown(&mut self) {
+        self.0.follows_doubt = true;
         self.0.failure.effect = Effect::Unknown;
         if let Some(report) = self.report() {
             let report = Report { outcome: Outcome::Unknown, ..report.clone() }.into();

@@ -115,6 +115,12 @@ impl Failure {
     }
 
     /// Sets the effect, for a caller that knows which phase failed.
+    ///
+    /// ```
+    /// use tower_db_retry::{Code, Effect, Failure};
+    ///
+    /// let at_login = Failure::from(Code::mssql(40613)).with_effect(Effect::NotSent);
+    /// ```
     #[must_use]
     pub const fn with_effect(mut self, effect: Effect) -> Self {
         self.effect = effect;

@@ -46,7 +46,7 @@ impl Rules {
     }
 
     /// Whether nothing was written. This is false for [`Rules::none`].
-    pub fn is_empty(&self) -> bool {
+    fn is_blank(&self) -> bool {
         self.written.is_none()
     }
 
@@ -65,7 +65,7 @@ impl Rules {
 
     /// Whether the built-in rules apply where no written one matches.
     pub fn keeps_built_in(&self) -> bool {
-        self.is_empty() || self.adds_to_built_in
+        self.is_blank() || self.adds_to_built_in
     }
 
     /// The last rule that matches both the failure and the statement's first keyword.

@@ -98,11 +98,11 @@ impl Tracker {
 }
 
 impl Open {
-    /// Counts everything that the statement might open, or takes that back.
+    /// Counts everything that the statement might open, or takes that back. SQLite's `SAVEPOINT`
+    /// counts as a transaction until it is known to have run.
     fn add(&mut self, effect: TxEffect, sign: i32) {
         for (count, might_open) in [
             (&mut self.transactions, effect.begins),
-            (&mut self.savepoints, effect.savepoints > 0),
             (&mut self.hidden, effect.may_open),
             (&mut self.autocommit_off, effect.autocommit == Some(false)),
         ] {

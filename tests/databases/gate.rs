@@ -11,7 +11,11 @@ use crate::harness::*;
 
 /// A `Db` whose gate has closed to one at a time.
 async fn contended(f: &Fixture) -> Db {
-    let db = f.db_with(Setup::rules("none")).await;
+    contended_with(f, Setup::default()).await
+}
+
+async fn contended_with(f: &Fixture, setup: Setup) -> Db {
+    let db = f.db_with(Setup { rules: "none", ..setup }).await;
     for _ in 0..100 {
         let conflict = "do $$ begin raise exception using errcode = '40001'; end $$";
         not_applied(db.transaction(async |tx| tx.script(conflict).await).await);
@@ -82,6 +86,18 @@ async fn equal_contention_keys_never_run_together() {
         };
         try_join_all((0..30).map(call)).await.unwrap();
         assert_eq!((f.stored().await.len(), db.retries().len()), (30, 0));
+    })
+    .await;
+}
+
+#[tokio::test]
+#[ignore = "needs a server; run scripts/test"]
+async fn with_the_gate_off_conflicts_queue_nothing() {
+    run_case(Backend::of::<Postgres>(), async |f| {
+        let db = contended_with(f, Setup { no_gate: true, ..Setup::default() }).await;
+        let mut calls = Box::pin(join_all((0..10).map(|_| db.transaction(async |_| Ok(0)))));
+        assert!(futures::poll!(&mut calls).is_pending());
+        assert_eq!((db.inner.stats().queued, db.inner.stats().calls), (0, 10));
     })
     .await;
 }

@@ -251,10 +251,20 @@ async fn a_missing_row_is_not_applied_unless_the_request_wrote() {
     };
     let app = Router::new()
         .route("/read", fetch("select n from uniq"))
+        .route(
+            "/doubted",
+            post(async || {
+                let mut error = sqlx::Error::RowNotFound;
+                tower_db_retry::Classify::mark_unknown(&mut error);
+                Error::from(error)
+            }),
+        )
         .route("/write", fetch("insert into t values (1)"))
         .layer(RouteRetryLayer::default())
         .with_state(database().await);
-    for (path, outcome) in [("/read", "not_applied"), ("/write", "unknown")] {
+    for (path, outcome) in
+        [("/read", "not_applied"), ("/write", "unknown"), ("/doubted", "unknown")]
+    {
         assert_eq!(send(&app, path, &[], json!(null)).await.json["outcome"], outcome);
     }
 }

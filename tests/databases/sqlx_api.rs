@@ -31,6 +31,11 @@ async fn memory() -> SqliteDb {
     with_tables(SqliteDb::connect("sqlite::memory:").await.unwrap()).await
 }
 
+fn pool_of_one(folder: &tempfile::TempDir) -> sqlx::SqlitePool {
+    let file = SqliteConnectOptions::new().filename(folder.path().join("test.db"));
+    SqlitePoolOptions::new().max_connections(1).connect_lazy_with(file.create_if_missing(true))
+}
+
 async fn stored(db: &SqliteDb) -> Vec<i64> {
     sqlx::query_scalar("select n from t").fetch_all(db).await.unwrap()
 }
@@ -427,8 +432,9 @@ async fn every_spelling_of_memory_is_one_database() {
 
 #[tokio::test]
 async fn a_read_only_transaction_dropped_at_any_poll_leaves_the_users_pool_writable() {
-    let pool = SqlitePoolOptions::new().max_connections(1).connect("sqlite::memory:").await;
-    let db = with_tables(SqliteDb::from_pool(pool.unwrap())).await;
+    // sqlx closes a connection when its acquire is dropped, which would end a database in memory.
+    let folder = tempfile::tempdir().unwrap();
+    let db = with_tables(SqliteDb::from_pool(pool_of_one(&folder))).await;
     for polls in (1..12).cycle().take(66) {
         let options = tower_db_retry::TxOptions::default().read_only();
         let mut call = Box::pin(db.transaction_with(options, async |_| Ok::<_, sqlx::Error>(())));
@@ -474,4 +480,38 @@ async fn connect_waits_for_a_server_that_is_starting_only_if_given_a_limit() {
         assert_eq!(proxy.accepted(), 6);
     })
     .await;
+}
+
+#[tokio::test]
+async fn a_write_right_after_a_migration_sees_the_new_column() {
+    let (db, folder) = (memory().await, tempfile::tempdir().unwrap());
+    for step in 1..4 {
+        let migration = folder.path().join(format!("{step}_add.sql"));
+        std::fs::write(migration, format!("alter table t add column c{step} int")).unwrap();
+        // Two connections, so that one is not the migration's own.
+        let (one, other) = tokio::join!(stored(&db), stored(&db));
+        assert_eq!((one.len(), other.len(), db.stats().connections), (step - 1, step - 1, 2));
+        db.migrate(&sqlx::migrate::Migrator::new(folder.path()).await.unwrap()).await.unwrap();
+        let row = sqlx::query("insert into t (n) values (1) returning *").fetch_one(&db).await;
+        assert_eq!(sqlx::Row::len(&row.unwrap()), 1 + step);
+    }
+}
+
+#[tokio::test]
+async fn a_worker_that_panics_in_a_body_frees_the_users_pool_and_its_locks() {
+    let folder = tempfile::tempdir().unwrap();
+    let pool = pool_of_one(&folder);
+    let options = SqliteConnectOptions::clone(&pool.connect_options());
+    let other = SqliteDb::builder().connect_lazy_with(options).unwrap();
+    let db = with_tables(SqliteDb::from_pool(pool)).await;
+    for step in 0..20 {
+        stored(&db).await;
+        other
+            .execute(sqlx::AssertSqlSafe(format!("alter table t add column c{step} int")))
+            .await
+            .unwrap();
+        let insert = "insert into t (n) values (1) returning *";
+        db.transaction(async |tx| sqlx::query(insert).fetch_one(tx).await).await.unwrap();
+    }
+    assert_eq!(stored(&db).await.len(), 20);
 }

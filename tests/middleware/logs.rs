@@ -85,7 +85,13 @@ async fn no_sql_value_or_error_text_is_logged() {
             let mock = Mock::new([DEADLOCK.into(), Reply::Error(|| "duplicate hunter2".into())]);
             driver.over(mock).oneshot(request.clone()).await.unwrap_err();
             let shown = format!("{:?} {request:?} {driver:?}", log.lines());
-            assert!(shown.contains("not retrying"), "{shown}");
+            assert!(
+                ["not retrying", "dialect: MsSql", "deadline"]
+                    .iter()
+                    .all(|part| shown.contains(part)),
+                "{shown}"
+            );
+            assert_eq!(log.lines().iter().find(|line| line.contains("request_id")), None);
             assert!(!shown.to_lowercase().contains("hunter2"), "{shown}");
         }
     }

@@ -217,3 +217,9 @@ async fn a_slow_reply_cannot_close_what_was_opened_after_it_was_sent() {
         }
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn work_in_a_declared_sql_server_transaction_leaves_none_open() {
+    let work = Statement::new(MsSql, "delete from t").inside_transaction();
+    after(&[(work, Reply::Done)], false).await;
+}

@@ -116,3 +116,11 @@ fn the_first_source_wins_property_by_property() {
     let off = settings("retryExec=none").or(fallback).unwrap();
     assert_eq!((off.rules(), off.query_timeout()), (&Rules::none(), Some(Duration::from_secs(5))));
 }
+
+#[test]
+fn a_query_timeout_set_in_code_is_checked_too() {
+    let settings = Settings::from("1205:1,5".parse::<Rules>().unwrap());
+    settings.clone().with_query_timeout(Duration::from_secs(4)).unwrap_err();
+    let limit = Duration::from_secs(5);
+    assert_eq!(settings.with_query_timeout(limit).unwrap().query_timeout(), Some(limit));
+}

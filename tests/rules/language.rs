@@ -14,8 +14,8 @@ fn error(text: &str) -> String {
 
 #[test]
 fn none_is_written_and_blank_is_not() {
-    assert!(rules(" {;} ").is_empty());
-    assert!(!Rules::none().is_empty());
+    assert_eq!(rules(" {;} "), Rules::default());
+    assert!(!Rules::none().keeps_built_in());
     assert_eq!(rules("{NONE}"), Rules::none());
     assert_eq!(rules(&Rules::none().with_jitter().to_string()), Rules::none());
     assert!("none;1205:3".parse::<Rules>().is_err());
@@ -135,7 +135,7 @@ fn default_comes_first_and_reads_back() {
     {
         assert_eq!((rules(text).to_string(), rules(text)), (shown.to_owned(), rules(shown)));
         // It is written, so it wins over a file's rules.
-        assert!(rules(text).keeps_built_in() && !rules(text).is_empty());
+        assert!(rules(text).keeps_built_in() && rules(text) != Rules::default());
     }
     let error = "1205:1;default".parse::<Rules>().unwrap_err().to_string();
     assert!(error.contains("only as the first rule"), "{error}");

@@ -105,3 +105,12 @@ fn watching_needs_no_runtime() {
     let file = Watched::new(Some("retryExec=1205:1"), "");
     assert_eq!(file.live.current().rules(), &rules("1205:1"));
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_shorter_period_brings_a_change_sooner() {
+    let mut file = Watched::new(Some("retryExec=1205:1"), "");
+    file.live =
+        LiveSettings::watch_every(&file.path, Settings::default(), Duration::from_secs(1)).unwrap();
+    file.write("retryExec=1205:2");
+    file.expect_after(3, "1205:2").await;
+}

@@ -61,6 +61,11 @@ impl<D: Driver> Manager<D> {
         u64::try_from((instant - self.created).as_micros()).unwrap_or(u64::MAX)
     }
 
+    /// [`evict_all`](Self::evict_all), however recent the last time was.
+    pub fn renew_all(&self) {
+        self.evicted_before.fetch_max(self.micros_at(Instant::now()) + 1, Relaxed);
+    }
+
     pub fn evict_all(&self) {
         let (now, interval) = (Instant::now(), EVICTION_INTERVAL.as_micros() as u64);
         let now = self.micros_at(now) + 1;

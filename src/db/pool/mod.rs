@@ -13,7 +13,7 @@ use futures::future::BoxFuture;
 
 pub use breaker::Availability;
 pub(crate) use connector::AfterConnect;
-#[cfg(feature = "_sqlx")]
+#[cfg(feature = "sqlx")]
 pub(crate) use lease::Borrowed;
 pub(crate) use lease::Lease;
 pub(crate) use own::OwnPool;

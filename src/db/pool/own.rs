@@ -79,6 +79,10 @@ impl<D: Driver> OwnPool<D> {
         self.pool.manager().suspect_all();
     }
 
+    pub fn renew_all(&self) {
+        self.pool.manager().renew_all();
+    }
+
     pub fn evict_all(&self) {
         self.pool.manager().evict_all();
     }

@@ -109,7 +109,7 @@ fn commit_unknown(error: Error) -> Error {
         .with_kind(ErrorKind::CommitUnknown)
         .with_reason(Reason::CommitUnknown)
         .with_effect(Effect::Unknown)
-        .with_message("COMMIT got no answer, and no check could tell whether it took effect")
+        .with_message("COMMIT got no sure answer, and no check could tell whether it took effect")
 }
 
 struct Runner<'a, D: Driver> {

@@ -5,6 +5,7 @@ use sqlx::pool::PoolConnection;
 use sqlx::{Database, Pool};
 
 use super::SqlxDriver;
+use super::reply::check_worker_lives;
 use crate::db::{Borrowed, ForeignPool};
 use crate::{Db, DbBuilder, Dialect, Driver, Error};
 
@@ -51,9 +52,10 @@ impl<D: Driver<Connection = DB::Connection>, DB: Database> Borrowed<D> for PoolC
             // Closing the connection could end an in-memory database. SQLite's worker takes
             // commands in order, so these come after whatever was left running.
             Ok(runtime) if D::DIALECT == Dialect::Sqlite => drop(runtime.spawn(async move {
-                if D::batch(&mut self, &format!("ROLLBACK{restore}")).await.is_err()
-                    && D::batch(&mut self, &format!("BEGIN; ROLLBACK{restore}")).await.is_err()
-                {
+                let is_clean = check_worker_lives(&mut **self).await.is_ok()
+                    && (D::batch(&mut self, &format!("ROLLBACK{restore}")).await.is_ok()
+                        || D::batch(&mut self, &format!("BEGIN; ROLLBACK{restore}")).await.is_ok());
+                if !is_clean {
                     drop(self.detach());
                 }
             })),

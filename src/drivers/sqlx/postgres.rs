@@ -2,7 +2,7 @@ use sqlx::postgres::{PgConnectOptions, PgConnection};
 use sqlx::{Executor, Postgres};
 
 use super::{SqlxDriver, connect_quietly, shared_driver_items};
-use crate::{Db, Dialect, Driver, Error};
+use crate::{Db, Dialect, Driver, Effect, Error};
 
 /// A [`Db`] on PostgreSQL, through sqlx.
 pub type PgDb = Db<Postgres>;
@@ -20,8 +20,11 @@ impl Driver for Postgres {
     async fn connect(options: &PgConnectOptions) -> Result<PgConnection, Error> {
         let mut connection = connect_quietly(options).await?;
         // sqlx logs each notice and warning, and a trigger's can hold values.
-        Self::batch(&mut connection, "SET client_min_messages = error").await?;
-        Ok(connection)
+        match Self::batch(&mut connection, "SET client_min_messages = error").await {
+            // An engine that only speaks PostgreSQL's protocol may lack the setting.
+            Err(error) if error.failure().effect != Effect::Undone => Err(error),
+            _ => Ok(connection),
+        }
     }
 }
 

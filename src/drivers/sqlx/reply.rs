@@ -40,7 +40,7 @@ impl<'a, DB: Database + Driver> Reply<'a, DB> {
     }
 }
 
-/// For `fetch_optional`, where "no row" and a crash look the same.
+/// For where a crash would look like "no row", or leave the next command unanswered.
 pub(super) async fn check_worker_lives(connection: &mut impl Connection) -> sqlx::Result<()> {
     // A ping that is queued while the thread unwinds gets no answer. The next one fails at once.
     let mut patience = Duration::from_millis(10);

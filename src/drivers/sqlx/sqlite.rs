@@ -10,7 +10,7 @@ use crate::{Db, Dialect, Driver, Error};
 /// A [`Db`] on SQLite, through sqlx. `sqlite::memory:` is one database, which lasts as long as the `Db`.
 pub type SqliteDb = Db<Sqlite>;
 
-/// Made from sqlx's options with `into`.
+/// How a [`SqliteDb`] connects. It is made from sqlx's options with `into`.
 pub struct SqliteOptions {
     options: SqliteConnectOptions,
     /// An in-memory database ends with its last connection, so one is kept aside.

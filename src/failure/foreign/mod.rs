@@ -4,7 +4,7 @@
 mod postgres;
 #[cfg(feature = "sea-orm")]
 mod sea_orm;
-#[cfg(feature = "_sqlx")]
+#[cfg(feature = "sqlx")]
 #[cfg_attr(not(feature = "full"), allow(unused, reason = "`sea-orm` alone has no database"))]
 mod sqlx;
 #[cfg(feature = "tiberius")]
@@ -20,7 +20,7 @@ use tower::BoxError;
 use super::{Classify, Downcast, Effect, Error, Failure, Reason};
 
 const READERS: &[Downcast] = &[
-    #[cfg(feature = "_sqlx")]
+    #[cfg(feature = "sqlx")]
     sqlx::classify,
     #[cfg(feature = "tiberius")]
     tiberius::classify,
@@ -34,7 +34,7 @@ const READERS: &[Downcast] = &[
 type Unwrap = for<'a> fn(&'a (dyn StdError + 'static)) -> Option<&'a (dyn StdError + 'static)>;
 
 const UNWRAPPERS: &[Unwrap] = &[
-    #[cfg(feature = "_sqlx")]
+    #[cfg(feature = "sqlx")]
     sqlx::payload,
     #[cfg(feature = "sea-orm")]
     sea_orm::payload,

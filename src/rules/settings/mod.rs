@@ -94,7 +94,7 @@ impl Settings {
     /// If a rule of the result can wait longer than its `queryTimeout`.
     pub fn or(self, fallback: Self) -> Result<Self, ConfigError> {
         Self {
-            rules: if self.rules.is_empty() { fallback.rules } else { self.rules },
+            rules: if self.rules.is_blank() { fallback.rules } else { self.rules },
             connect_rules: self.connect_rules.or(fallback.connect_rules),
             query_timeout: self.query_timeout.or(fallback.query_timeout),
         }

@@ -43,6 +43,7 @@ fn operators_and_stray_bytes_hide_no_call() {
             ("select \\N", Read),
             ("select \\Ninto @a", Write),
             ("select 1 \\G", Opaque),
+            ("with c as (select 1) insert t select * from c", Write),
             (r"select 'a\'; delete from t -- \''", Opaque),
             ("select 2*/* into */3", Read),
             ("select /*!1*3 into @a */", Write),

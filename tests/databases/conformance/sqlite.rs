@@ -108,18 +108,26 @@ pub async fn rows_that_a_fail_clause_keeps_are_not_called_undone(f: &Fixture) {
 }
 
 pub async fn rows_that_a_trigger_wrote_before_a_fail_are_not_called_undone(f: &Fixture) {
-    let db = f.db().await;
-    let trigger = async |verb: &str| {
-        let body = format!("insert into t values (1); select raise({verb}, 'failed');");
-        f.run("drop trigger if exists guard").await;
-        f.run(&format!("create trigger guard before insert on uniq begin {body} end")).await;
-    };
-    trigger("ABORT").await;
-    not_applied(db.execute("insert into uniq values (1)").await);
-    assert_eq!(f.stored().await, NO_ROWS);
-    trigger("FAIL").await;
-    unknown(db.execute("insert into uniq values (1)").await);
-    assert_eq!(f.stored().await, [1]);
+    let attach = r#"attach ':memory:' as "a""b"; create table "a""b".t (n bigint)"#;
+    let db = f.db_with(Setup { session_sql: Some(attach.into()), ..Setup::one_connection() }).await;
+    for (table, (schema, clause, step, kept)) in (0..).zip([
+        ("main", "", "select raise(abort, 'fail');", 0),
+        ("main", "", "select RAISE ( FAIL, 'no');", 1),
+        // The trigger above is not what fails this one.
+        ("main", "not null", "", 0),
+        (r#""a""b""#, "not null on conflict\nfail", "", 1),
+    ]) {
+        let (table, log) = (format!("guarded{table}"), format!("{schema}.t"));
+        db.execute(&format!("create table {schema}.{table} (fail bigint {clause})")).await.unwrap();
+        let trigger =
+            format!("before insert on {table} begin insert into t values (1); {step} end");
+        db.execute(&format!("create trigger {schema}.on_{table} {trigger}")).await.unwrap();
+        db.execute(&format!("delete from {log}")).await.unwrap();
+
+        let result = db.execute(&format!("insert into {table} values (null)")).await;
+        let error = if kept > 0 { unknown(result) } else { not_applied(result) };
+        assert_eq!(db.all(&format!("select n from {log}")).await.unwrap().len(), kept, "{error}");
+    }
 }
 
 /// sqlx's worker thread panics on the new column, and its reply just ends.

@@ -52,6 +52,7 @@ pub struct Setup {
     pub session_sql: Option<String>,
     pub ledger: Option<Ledger>,
     pub no_transaction_id_check: bool,
+    pub no_gate: bool,
     pub check_timeout: Option<Duration>,
     pub reply_timeout: Option<Duration>,
     pub connect_timeout: Option<Duration>,
@@ -80,6 +81,7 @@ impl Setup {
         let mut builder = tower_db_retry::Db::<D>::builder()
             .settings(self.rules.parse::<tower_db_retry::Rules>().unwrap())
             .transaction_id_check(!self.no_transaction_id_check)
+            .contention_gate(!self.no_gate)
             .on_retry(move |event| {
                 retries.send_modify(|retries| retries.push(event.failure));
                 ControlFlow::Continue(())
