@@ -438,14 +438,11 @@ async fn a_read_only_transaction_dropped_at_any_poll_leaves_the_users_pool_writa
     for polls in (1..12).cycle().take(66) {
         let options = tower_db_retry::TxOptions::default().read_only();
         let mut call = Box::pin(db.transaction_with(options, async |_| Ok::<_, sqlx::Error>(())));
-        let mut left = polls;
-        std::future::poll_fn(|cx| {
-            left -= 1;
-            if call.as_mut().poll(cx).is_ready() || left == 0 {
-                ().into()
-            } else {
-                std::task::Poll::Pending
-            }
+        // It is dropped once woken, when the worker has acted on what was sent.
+        let mut left = 0..polls;
+        std::future::poll_fn(|cx| match left.next() {
+            Some(_) => call.as_mut().poll(cx).map(drop),
+            None => ().into(),
         })
         .await;
         drop(call);
