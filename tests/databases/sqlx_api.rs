@@ -485,9 +485,13 @@ async fn a_write_right_after_a_migration_sees_the_new_column() {
     for step in 1..4 {
         let migration = folder.path().join(format!("{step}_add.sql"));
         std::fs::write(migration, format!("alter table t add column c{step} int")).unwrap();
-        // Two connections, so that one is not the migration's own.
-        let (one, other) = tokio::join!(stored(&db), stored(&db));
-        assert_eq!((one.len(), other.len(), db.stats().connections), (step - 1, step - 1, 2));
+        // Two connections read the schema, so that one is not the migration's own.
+        let both = tokio::sync::Barrier::new(2);
+        let read = async |tx: &mut tower_db_retry::Tx<sqlx::Sqlite>| {
+            both.wait().await;
+            tx.execute("select n from t").await
+        };
+        tokio::try_join!(db.transaction(read), db.transaction(read)).unwrap();
         db.migrate(&sqlx::migrate::Migrator::new(folder.path()).await.unwrap()).await.unwrap();
         let row = sqlx::query("insert into t (n) values (1) returning *").fetch_one(&db).await;
         assert_eq!(sqlx::Row::len(&row.unwrap()), 1 + step);
