@@ -83,6 +83,14 @@ async fn fail_in_every_way(url: &str) -> Vec<String> {
         shown.push(format!("{error} {error:?}"));
     }
 
+    // Enough conflicts to close the gate, and then calls that queue at it.
+    let once = db.with_rules(tower_db_retry::Rules::none());
+    let run = async |sql| once.transaction(async |tx| sqlx::raw_sql(sql).execute(tx).await).await;
+    for _ in 0..100 {
+        run("do $$ begin raise exception using errcode = '40001'; end $$").await.unwrap_err();
+    }
+    futures::future::try_join_all((0..4).map(|_| run("select 1"))).await.unwrap();
+
     let wrong_password = |url: &str| url.replacen('@', "s3cr3t-password@", 1);
     let mysql = std::env::var("MYSQL_URL").expect("MYSQL_URL is not set; run scripts/test");
     let with_rules = format!("{}?retryExec=40001:3", wrong_password(url));
@@ -183,6 +191,7 @@ async fn logs_and_metrics_tell_what_happened_and_no_secret() {
         &["db_retry_breaker_changes_total", "up"],
         &["db_retry_budget_total", "granted", "Counter(1)"],
         &["db_retry_pool_connections", "Gauge(0.0)"],
+        &["db_retry_gate_queued", "Gauge(0.0)"],
         &["db_retry_calls_in_flight", "Gauge(0.0)"],
     ] {
         expect_line(&mut metrics.iter().map(String::as_str), parts);
