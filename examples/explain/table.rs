@@ -24,7 +24,7 @@ fn statement_rules(rules: &Rules) -> String {
         ["deadlock, serialization, lock_timeout", "100", "random, under 2ms doubling to 50ms"],
         ["connection, failover, throttled", "30", "random, under 20ms doubling to 2s"],
     ]);
-    if rules.keeps_built_in() && rules.iter().len() == 0 {
+    if only_built_in(rules) {
         return format!(
             "  None are written, so the built-in ones apply, for up to 30s:\n{built_in}"
         );
@@ -41,6 +41,10 @@ fn statement_rules(rules: &Rules) -> String {
     } else {
         table
     }
+}
+
+fn only_built_in(rules: &Rules) -> bool {
+    rules.keeps_built_in() && rules.iter().len() == 0
 }
 
 fn rule_row(rule: &Rule, number: usize) -> [String; 5] {
@@ -127,10 +131,7 @@ fn why_not(question: &Question<'_>, failure: Failure, stop: Stop) -> &'static st
             "a repeat could apply it twice; declare it idempotent if that is harmless"
         }
         Stop::MayBeApplied => "its earlier steps may be stored; declare it atomic if none can be",
-        Stop::NoRule
-            if question.settings.rules().keeps_built_in()
-                && question.settings.rules().iter().len() == 0 =>
-        {
+        Stop::NoRule if only_built_in(question.settings.rules()) => {
             "the built-in rules cover only conflicts and outages"
         }
         Stop::NoRule => "none matches both this error and this statement",

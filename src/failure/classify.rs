@@ -1,7 +1,7 @@
 use std::convert::Infallible;
 use std::error::Error as StdError;
 
-use super::{Effect, Failure, Reason};
+use super::{Effect, Failure};
 
 /// An error that can say what [`Failure`] it stands for.
 ///
@@ -57,9 +57,8 @@ pub(crate) fn downcast<E: Classify + StdError + 'static>(
     error: &(dyn StdError + 'static),
 ) -> Option<Failure> {
     // The type's own "cannot tell" must end the search: its source may be a failure
-    // from a step after the write. No rule matches this failure.
-    let unreadable = Failure::new(Reason::Other, Effect::Unknown);
-    Some(error.downcast_ref::<E>()?.classify().unwrap_or(unreadable))
+    // from a step after the write.
+    Some(error.downcast_ref::<E>()?.classify().unwrap_or(Failure::UNREADABLE))
 }
 
 impl Classify for Failure {

@@ -68,6 +68,11 @@ impl Reason {
     pub(crate) fn is_outage(self) -> bool {
         matches!(self, Self::Connection | Self::Failover | Self::Throttled)
     }
+
+    /// A login that failed for this reason may succeed later.
+    pub(crate) fn is_transient_at_login(self) -> bool {
+        self.is_outage() || self == Self::Timeout
+    }
 }
 
 /// What became of an attempt's work, from least to most doubt.
@@ -109,6 +114,9 @@ pub struct Failure {
 }
 
 impl Failure {
+    /// For an error that cannot be read. No rule matches it.
+    const UNREADABLE: Self = Self::new(Reason::Other, Effect::Unknown);
+
     /// A failure with no server code.
     pub const fn new(reason: Reason, effect: Effect) -> Self {
         Self { code: None, reason, effect, is_final: false }

@@ -10,7 +10,7 @@ use super::session::Session;
 use super::{Config, Pilot, Verdict, policy_options};
 use crate::sql::Kind;
 use crate::telemetry::Labels;
-use crate::{Classify, ConnectRules, Effect, Failure, LiveSettings, Reason, Settings, Stop};
+use crate::{Classify, ConnectRules, Effect, Failure, LiveSettings, Settings, Stop};
 
 /// Decides which failed logins to try again. It implements tower's [`Policy`], for any target
 /// type that is `Clone`. [`ConnectRetryLayer`](crate::ConnectRetryLayer) drives it.
@@ -90,7 +90,7 @@ impl ConnectPolicy {
         let history = self.session.history_mut();
         let retries_made = history.attempts;
         let (retries_allowed, wait) = if self.ride_out.is_some() && !rules.is_paced() {
-            let is_away = failure.reason.is_outage() || failure.reason == Reason::Timeout;
+            let is_away = failure.reason.is_transient_at_login();
             (rules.matches(&failure) || (is_away && rules.keeps_built_in())).then_some(())?;
             (u32::MAX, failure.server_wait())
         } else {

@@ -3,7 +3,7 @@ use std::time::Duration;
 
 use super::ConfigError;
 use super::trigger::Trigger;
-use crate::{Backoff, Dialect, Failure, Reason};
+use crate::{Backoff, Dialect, Failure};
 
 const JDBC_TRANSIENT_ERRORS: [i32; 20] = [
     64, 233, 4060, 4221, 10053, 10054, 10928, 10929, 40020, 40143, 40166, 40197, 40501, 40540,
@@ -171,6 +171,6 @@ impl ConnectRules {
 fn is_built_in(failure: &Failure) -> bool {
     match failure.code.filter(|code| code.dialect() == Dialect::MsSql) {
         Some(code) => code.number().is_some_and(|number| JDBC_TRANSIENT_ERRORS.contains(&number)),
-        None => failure.reason.is_outage() || failure.reason == Reason::Timeout,
+        None => failure.reason.is_transient_at_login(),
     }
 }

@@ -2,6 +2,8 @@
 
 use std::fmt;
 
+use super::spelling::is_near_miss;
+
 /// The JDBC driver's message key for a mistake, where it has one.
 pub(super) type JdbcKey = Option<&'static str>;
 
@@ -112,13 +114,6 @@ impl<'a> Mistake<'a> {
         let excerpt = (!shown.is_empty()).then(|| excerpt(before, token, after));
         ConfigError { problem, jdbc_key: self.jdbc_key, excerpt }
     }
-}
-
-pub(super) fn is_near_miss(typed: &str, word: &str) -> bool {
-    let allowed = if word.len() > 5 { 2 } else { 1 };
-    // The length test keeps a huge token away from the quadratic one.
-    typed.chars().count().abs_diff(word.len()) <= allowed
-        && strsim::osa_distance(&typed.to_lowercase(), &word.to_lowercase()) <= allowed
 }
 
 /// A lost brace or separator lets a value swallow its neighbours, a password among them.

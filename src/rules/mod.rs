@@ -5,6 +5,7 @@ mod error;
 mod language;
 mod rule;
 mod settings;
+pub(crate) mod spelling;
 pub mod sqlclient;
 mod trigger;
 

@@ -7,8 +7,9 @@ use tiberius::{AuthMethod, Config, EncryptionLevel};
 use tower::BoxError;
 
 use super::address::{Address, parse_port};
-use super::keys::{Key, fold};
+use super::keys::Key;
 use crate::Settings;
+use crate::rules::spelling::fold;
 
 pub(super) fn parse(text: &str) -> Result<Config, BoxError> {
     let properties = Properties::read(text)?;

@@ -2,6 +2,8 @@
 //!
 //! An unquoted `;` makes the rest of a password look like a name, so errors use only our spellings.
 
+use crate::rules::spelling::{fold, is_near_miss};
+
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub(super) enum Key {
     Server,
@@ -87,7 +89,7 @@ impl Key {
             };
         }
         let mut names = honoured().map(|(_, known)| known).chain(REFUSED.iter().map(|key| key.0));
-        match names.find(|known| is_near_miss(&name, &fold(known))) {
+        match names.find(|known| resembles(&name, &fold(known))) {
             Some(meant) => Err(format!("a property's name is unknown; did you mean `{meant}`?")),
             None => Ok(None),
         }
@@ -98,15 +100,7 @@ impl Key {
     }
 }
 
-/// Makes `Trust Server Certificate` and `trustServerCertificate` one word.
-pub(super) fn fold(text: &str) -> String {
-    text.replace(|next: char| next.is_whitespace() || next == '_' || next == '-', "").to_lowercase()
-}
-
-fn is_near_miss(typed: &str, known: &str) -> bool {
-    let allowed = if known.len() > 5 { 2 } else { 1 };
+fn resembles(typed: &str, known: &str) -> bool {
     // `encryption` and `encrypted` are too far from `encrypt` for the distance alone.
-    (known == "encrypt" && typed.starts_with(known))
-        || (typed.len().abs_diff(known.len()) <= allowed
-            && strsim::osa_distance(typed, known) <= allowed)
+    (known == "encrypt" && typed.starts_with(known)) || is_near_miss(typed, known)
 }

@@ -46,8 +46,7 @@ impl Error {
         match error.into().downcast::<Self>() {
             Ok(ours) => *ours,
             Err(error) => {
-                let unreadable = Failure::new(Reason::Other, Effect::Unknown);
-                let failure = classify_chain(error.as_ref(), &[]).unwrap_or(unreadable);
+                let failure = classify_chain(error.as_ref(), &[]).unwrap_or(Failure::UNREADABLE);
                 Self::classified(failure, error)
             }
         }

@@ -5,7 +5,8 @@ use std::time::Duration;
 
 use super::Settings;
 use crate::rules::connect::Pace;
-use crate::rules::error::{Mistake, is_near_miss};
+use crate::rules::error::Mistake;
+use crate::rules::spelling::{fold, is_near_miss};
 use crate::{ConfigError, ConnectRules};
 
 #[derive(Clone, Copy, PartialEq)]
@@ -114,11 +115,6 @@ impl Property {
         }
         Ok(())
     }
-}
-
-/// Makes `retry_exec`, `RETRYEXEC` and `Retry Exec` one name.
-fn fold(name: &str) -> String {
-    name.replace(|next: char| next.is_whitespace() || next == '_' || next == '-', "").to_lowercase()
 }
 
 /// `None` for a blank value. A negative number that the range allows comes out as zero.
