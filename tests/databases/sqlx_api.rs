@@ -36,6 +36,17 @@ fn pool_of_one(folder: &tempfile::TempDir) -> sqlx::SqlitePool {
     SqlitePoolOptions::new().max_connections(1).connect_lazy_with(file.create_if_missing(true))
 }
 
+/// Drops `call` once it is woken after that many polls, when SQLite's worker has acted on what
+/// was sent. Gives its output if it finished first.
+async fn drop_after<T>(polls: u32, call: impl Future<Output = T>) -> Option<T> {
+    let (mut call, mut left) = (Box::pin(call), 0..polls);
+    std::future::poll_fn(|cx| match left.next() {
+        Some(_) => call.as_mut().poll(cx).map(Some),
+        None => None.into(),
+    })
+    .await
+}
+
 async fn stored(db: &SqliteDb) -> Vec<i64> {
     sqlx::query_scalar("select n from t").fetch_all(db).await.unwrap()
 }
@@ -437,15 +448,7 @@ async fn a_read_only_transaction_dropped_at_any_poll_leaves_the_users_pool_writa
     let db = with_tables(SqliteDb::from_pool(pool_of_one(&folder))).await;
     for polls in (1..12).cycle().take(66) {
         let options = tower_db_retry::TxOptions::default().read_only();
-        let mut call = Box::pin(db.transaction_with(options, async |_| Ok::<_, sqlx::Error>(())));
-        // It is dropped once woken, when the worker has acted on what was sent.
-        let mut left = 0..polls;
-        std::future::poll_fn(|cx| match left.next() {
-            Some(_) => call.as_mut().poll(cx).map(drop),
-            None => ().into(),
-        })
-        .await;
-        drop(call);
+        drop_after(polls, db.transaction_with(options, async |_| Ok::<_, sqlx::Error>(()))).await;
         sqlx::query("insert into t values (1)").execute(&db).await.unwrap();
     }
     assert_eq!(stored(&db).await.len(), 66);
@@ -515,4 +518,46 @@ async fn a_worker_that_panics_in_a_body_frees_the_users_pool_and_its_locks() {
         db.transaction(async |tx| sqlx::query(insert).fetch_one(tx).await).await.unwrap();
     }
     assert_eq!(stored(&db).await.len(), 20);
+}
+
+#[tokio::test]
+async fn a_write_dropped_while_its_fail_is_looked_into_is_sent_once_and_leaks_nothing() {
+    let folder = tempfile::tempdir().unwrap();
+    let db = with_tables(SqliteDb::from_pool(pool_of_one(&folder))).await;
+    let db = db.with_rules("19:3,0+0".parse().unwrap());
+    let guard = "create trigger guard before insert on uniq begin \
+                 insert into t values (new.n); select raise(fail, 'no'); end";
+    db.execute(guard).await.unwrap();
+    for polls in 1.. {
+        let insert = sqlx::query("insert into uniq values (?)").bind(polls);
+        let Some(result) = drop_after(polls, insert.execute(&db)).await else { continue };
+        assert_eq!(Error::from(result.unwrap_err()).outcome(), Outcome::Unknown);
+        let kept = stored(&db).await;
+        assert!(kept.is_sorted_by(|a, b| a < b) && kept.contains(&polls.into()), "{kept:?}");
+        break;
+    }
+    assert_eq!(db.stats().calls, 0);
+}
+
+#[tokio::test]
+async fn a_constraint_error_that_cannot_be_looked_into_is_in_doubt() {
+    let db = memory().await.with_rules("19:3,0+0".parse().unwrap());
+    // It hides the function that the question uses.
+    db.execute("create table pragma_database_list (n int)").await.unwrap();
+    let error = Error::from(db.execute(DUPLICATE).await.unwrap_err());
+    assert_eq!((error.outcome(), error.attempts()), (Outcome::Unknown, 1));
+}
+
+#[tokio::test]
+#[ignore = "needs a server; run scripts/test"]
+async fn a_login_cut_while_notices_are_turned_off_is_made_again() {
+    run_case(Backend::of::<Postgres>(), async |f| {
+        let proxy = FaultProxy::start(&f.url).await.unwrap();
+        proxy.inject(Trigger::sql("client_min_messages"), Fault::CutBefore);
+        let db = PgDb::builder().connect_lazy(proxy.url()).unwrap();
+        let insert = "insert into t values (1) returning current_setting('client_min_messages')";
+        let level: String = sqlx::query_scalar(insert).fetch_one(&db).await.unwrap();
+        assert_eq!((&*level, proxy.accepted(), f.stored().await), ("error", 2, vec![1]));
+    })
+    .await;
 }
