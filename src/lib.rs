@@ -2,6 +2,7 @@
 //!
 //! | To | Start with |
 //! |---|---|
+//! | use a database as a tower service | [`Connector`], [`DbService`] |
 //! | retry the statements of any tower service | [`RetryLayer`], [`Rules`], [`Statement`] |
 //! | retry a connector's logins | [`ConnectRetryLayer`], [`ConnectRules`] |
 //! | use sqlx, tokio-postgres, SeaORM or tiberius | [`Db`], [`Db::transaction`] |
@@ -44,40 +45,52 @@
 #![cfg_attr(not(feature = "full"), allow(rustdoc::broken_intra_doc_links))]
 #![cfg_attr(docsrs, feature(doc_cfg))]
 
+mod attempt;
 #[cfg(feature = "axum")]
 mod axum;
 mod backoff;
+mod budget;
+mod config;
+#[cfg(feature = "db")]
+mod connection_string;
+mod context;
 #[cfg(feature = "db")]
 mod db;
 mod dialect;
 mod drivers;
+#[cfg(feature = "db")]
+mod engine;
 mod failure;
+#[cfg(feature = "db")]
+mod hosts;
 mod layer;
+mod lock;
 mod policy;
+mod request;
 mod rules;
 mod scope;
+#[cfg(feature = "db")]
+mod service;
 pub mod sql;
 mod telemetry;
 #[cfg(feature = "testing")]
 pub mod testing;
 
 pub use backoff::Backoff;
+pub use budget::RetryBudget;
+pub use config::RetryEvent;
 pub use dialect::Dialect;
 pub use failure::{Classify, Code, Effect, Error, ErrorKind, Failure, Outcome, Reason, Stop};
 pub use layer::{ConnectRetry, ConnectRetryLayer, ResponseFuture, Retry, RetryLayer};
-pub use policy::{ConnectPolicy, Request, RetryBudget, RetryEvent, RetryPolicy, Statement};
+pub use policy::{ConnectPolicy, RetryPolicy};
+pub use request::{Request, Statement, Value};
 pub use rules::{ConfigError, ConnectRules, LiveSettings, Rule, Rules, Settings, sqlclient};
 pub use scope::TransactionScope;
 
 #[cfg(feature = "axum")]
-pub use self::axum::{RouteRetry, RouteRetryLayer};
-#[cfg(feature = "db")]
-pub use db::{
-    Attempt, AttemptService, Availability, Db, DbBuilder, Driver, Isolation, Operation,
-    RawConnection, Rerunnable, Stats, TextRows, Tx, TxOptions,
-};
+pub use self::axum::{RequestSettings, RouteRetry, RouteRetryLayer};
 #[cfg(feature = "ledger")]
-pub use db::{IdempotencyKey, Idempotent, Ledger};
+pub use db::{IdempotencyKey, Idempotent, IntoIdempotencyKey, Ledger, Scoped, Unscoped};
 #[cfg(feature = "sea-orm")]
 pub use drivers::sea_orm::{SeaOrm, SeaOrmDatabase, SeaOrmDb};
 #[cfg(feature = "sqlx-mysql")]
@@ -93,6 +106,16 @@ pub use drivers::tiberius::{MsSql, MsSqlDb};
 #[cfg(feature = "tokio-postgres")]
 pub use drivers::tokio_postgres::{
     TokioPostgres, TokioPostgresConnection, TokioPostgresDb, TokioPostgresOptions,
+};
+#[cfg(feature = "db")]
+pub use {
+    attempt::{Attempt, AttemptService},
+    db::{Db, DbBuilder, RawConnection, Rerunnable, Tx, TxOptions},
+    engine::{Isolation, TextRows},
+    service::{
+        Availability, Breaker, BreakerLayer, Connection, Connector, DbService, Driver, Operation,
+        Preparation, Reply, StatementDriver, Stats,
+    },
 };
 
 /// Compiles the snippets in the README and the manual.

@@ -1,13 +1,17 @@
 //! The spans, events and metrics of calls. Nothing here is given SQL text to keep, a value or a
 //! driver's message, and every metric label comes from a fixed set.
 
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
 use tracing::field::{Empty, display};
 use tracing::level_filters::LevelFilter;
 use tracing::{Level, Span};
 
-use crate::{Dialect, Failure, Outcome, Reason, Stop, sql};
+use crate::dialect::Dialect;
+use crate::failure::{Failure, Outcome, Reason, Stop};
+use crate::sql;
 
 const TARGET: &str = "tower_db_retry";
 
@@ -84,7 +88,7 @@ pub(crate) fn layer_span<'a>(
 }
 
 /// `sql` is `None` for a transaction.
-pub(crate) fn db_span(dialect: Dialect, sql: Option<&str>, address: Option<&str>) -> Span {
+fn db_span(dialect: Dialect, sql: Option<&str>, address: Option<&str>) -> Span {
     if LevelFilter::current() < Level::INFO {
         return Span::none();
     }
@@ -231,4 +235,73 @@ pub(crate) fn gauge(name: &'static str, change: i8) {
     metrics::gauge!(name).increment(f64::from(change));
     #[cfg(not(feature = "metrics"))]
     let _ = (name, change);
+}
+
+/// Owns one call's span, and reports the call if it is dropped while its work is in doubt.
+pub(crate) struct Observer {
+    span: Span,
+    dialect: Dialect,
+    request_id: Option<Arc<str>>,
+    transaction_id: Option<u64>,
+    is_in_doubt: AtomicBool,
+}
+
+impl Observer {
+    pub fn of_db(
+        dialect: Dialect,
+        sql: Option<&str>,
+        address: Option<&str>,
+        request_id: Option<Arc<str>>,
+        transaction_id: Option<u64>,
+    ) -> Self {
+        let span = db_span(dialect, sql, address);
+        Self { span, dialect, request_id, transaction_id, is_in_doubt: false.into() }
+    }
+
+    /// The retry layer above has the span.
+    pub fn of_service(dialect: Dialect, request_id: Option<Arc<str>>) -> Self {
+        Self {
+            span: Span::none(),
+            dialect,
+            request_id,
+            transaction_id: None,
+            is_in_doubt: false.into(),
+        }
+    }
+
+    pub fn span(&self) -> Span {
+        self.span.clone()
+    }
+
+    pub fn labels(&self) -> Labels<'_> {
+        let (request_id, transaction_id) = (self.request_id.as_deref(), self.transaction_id);
+        Labels { request_id, transaction_id, ..Labels::new(Some(self.dialect)) }
+    }
+
+    /// What would be true if the call were dropped now.
+    pub fn set_outcome(&self, outcome: Outcome) {
+        self.is_in_doubt.store(outcome == Outcome::Unknown, Relaxed);
+    }
+
+    /// The caller is about to be told.
+    pub fn finish(&self) {
+        self.set_outcome(Outcome::NotApplied);
+    }
+}
+
+impl Drop for Observer {
+    fn drop(&mut self) {
+        if *self.is_in_doubt.get_mut() {
+            let (_entered, labels) = (self.span.enter(), self.labels());
+            count!("db_retry_unknown_outcomes_total", "phase" => labels.phase());
+            tracing::warn!(
+                target: TARGET,
+                phase = labels.phase(),
+                transaction_id = labels.transaction_id,
+                request_id = labels.request_id,
+                outcome = Outcome::Unknown.name(),
+                "a call was dropped while its write was in doubt"
+            );
+        }
+    }
 }

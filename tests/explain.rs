@@ -167,3 +167,10 @@ fn a_closed_pipe_ends_the_program_quietly() {
     assert_eq!(cli::run(["explain".into()], &mut writer, &mut stderr), 0);
     assert_eq!(stderr, b"");
 }
+
+#[test]
+fn a_long_bare_wait_on_a_conflict_is_pointed_out() {
+    let text = printed(&["--exec", "2714:3,100;serialization:3,100"]);
+    assert!(text.contains("Rule 2: `100` means 100 seconds") && text.contains("`100ms`"), "{text}");
+    assert!(!text.contains("Rule 1"), "{text}");
+}

@@ -5,7 +5,7 @@ use std::sync::{Arc, LazyLock};
 use futures::FutureExt;
 use futures::future::BoxFuture;
 use sqlx::pool::PoolOptions;
-use sqlx::{AssertSqlSafe, Executor, MySql, Pool, Postgres, Sqlite};
+use sqlx::{AssertSqlSafe, Executor, MySql, Pool, Postgres, SqlSafeStr, Sqlite};
 use tokio::sync::Barrier;
 use tokio::task::JoinSet;
 use tower_db_retry::{Db, DbBuilder, SqlxDriver, TxOptions};
@@ -25,6 +25,23 @@ pub trait Database: SqlxDriver {
         id: u64,
         amount: i64,
     ) -> BoxFuture<'e, sqlx::Result<()>>;
+    /// Runs a statement that takes one number, and keeps it prepared or not.
+    #[cfg(feature = "tokio-postgres")]
+    fn run<'e>(
+        on: impl Executor<'e, Database = Self> + 'e,
+        sql: &'static str,
+        value: i64,
+        is_kept: bool,
+    ) -> BoxFuture<'e, sqlx::Result<()>>;
+    /// Runs plain text, in one round trip.
+    fn send<'e>(
+        on: impl Executor<'e, Database = Self> + 'e,
+        sql: impl SqlSafeStr,
+    ) -> BoxFuture<'e, sqlx::Result<()>>;
+    fn number<'e>(
+        on: impl Executor<'e, Database = Self> + 'e,
+        sql: &'static str,
+    ) -> BoxFuture<'e, sqlx::Result<i64>>;
     fn on_pool(pool: &Pool<Self>) -> impl Executor<'_, Database = Self>;
 }
 
@@ -67,6 +84,31 @@ macro_rules! database {
                     .boxed()
             }
 
+            #[cfg(feature = "tokio-postgres")]
+            fn run<'e>(
+                on: impl Executor<'e, Database = Self> + 'e,
+                sql: &'static str,
+                value: i64,
+                is_kept: bool,
+            ) -> BoxFuture<'e, sqlx::Result<()>> {
+                let query = sqlx::query(sql).bind(value).persistent(is_kept);
+                query.fetch_all(on).map(|result| result.map(drop)).boxed()
+            }
+
+            fn send<'e>(
+                on: impl Executor<'e, Database = Self> + 'e,
+                sql: impl SqlSafeStr,
+            ) -> BoxFuture<'e, sqlx::Result<()>> {
+                on.execute(sql.into_sql_str()).map(|result| result.map(drop)).boxed()
+            }
+
+            fn number<'e>(
+                on: impl Executor<'e, Database = Self> + 'e,
+                sql: &'static str,
+            ) -> BoxFuture<'e, sqlx::Result<i64>> {
+                sqlx::query_scalar(sql).fetch_one(on).boxed()
+            }
+
             fn on_pool(pool: &Pool<Self>) -> impl Executor<'_, Database = Self> {
                 pool
             }
@@ -74,7 +116,7 @@ macro_rules! database {
     };
 }
 
-fn server(variable: &str) -> String {
+pub fn server(variable: &str) -> String {
     std::env::var(variable).unwrap_or_else(|_| panic!("{variable} is not set; run scripts/bench"))
 }
 
@@ -97,7 +139,7 @@ pub async fn script<DB: Database>(sql: &str) {
     db.close().await;
 }
 
-/// Every turn starts from the same table, with no dead rows from the turn before.
+/// The same table each time, with no dead rows from the work before.
 pub async fn reset<DB: Database>() {
     let rows: Vec<String> = (0..ROWS).map(|id| format!("({id}, 0)")).collect();
     let (before, after) = match DB::DIALECT {
@@ -113,9 +155,19 @@ pub async fn reset<DB: Database>() {
     .await;
 }
 
+/// Ends the PostgreSQL sessions that a cut turn has left holding or awaiting its rows.
+pub async fn end_locking_sessions<DB: Database>() {
+    script::<DB>(
+        "select pg_terminate_backend(pid) from pg_stat_activity \
+         where usename = current_user and datname = current_database() \
+         and pid in (select pid from pg_locks where relation = 'bench_accounts'::regclass)",
+    )
+    .await;
+}
+
 /// Ours, with every connection open and its read prepared.
-pub async fn db<DB: Database>(builder: DbBuilder<DB>, size: usize) -> Db<DB> {
-    let db = builder.max_connections(size as u32).connect(&DB::url()).await.unwrap();
+pub async fn db<DB: Database>(builder: DbBuilder<DB>, url: &str, size: usize) -> Db<DB> {
+    let db = builder.max_connections(size as u32).connect(url).await.unwrap();
     let all_open = Arc::new(Barrier::new(size));
     let warm = |_| {
         let (db, all_open) = (db.clone(), all_open.clone());
@@ -133,8 +185,8 @@ pub async fn db<DB: Database>(builder: DbBuilder<DB>, size: usize) -> Db<DB> {
 }
 
 /// sqlx's, likewise.
-pub async fn pool<DB: Database>(options: PoolOptions<DB>, size: usize) -> Pool<DB> {
-    let pool = options.max_connections(size as u32).connect(&DB::url()).await.unwrap();
+pub async fn pool<DB: Database>(options: PoolOptions<DB>, url: &str, size: usize) -> Pool<DB> {
+    let pool = options.max_connections(size as u32).connect(url).await.unwrap();
     let mut held = Vec::new();
     for _ in 0..size {
         let mut connection = pool.acquire().await.unwrap();

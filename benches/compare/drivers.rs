@@ -9,11 +9,10 @@ use sqlx::pool::PoolOptions;
 use tower_db_retry::{SeaOrmDb, TokioPostgresDb};
 
 use crate::database::{self, Database, ROWS};
-use crate::measure::{Job, Sample, closed_loop, job};
+use crate::measure::{Job, job};
 use crate::report::Report;
-use crate::throughput::WINDOW;
+use crate::throughput::{CLIENTS, rates};
 
-const CLIENTS: usize = 16;
 const READ: &str = "select balance from bench_accounts where id = $1";
 const UPDATE: &str = "update bench_accounts set balance = balance + 1 where id = $1";
 
@@ -76,7 +75,7 @@ async fn sea_orm(is_read: bool) -> Job {
 }
 
 async fn bare_sea_orm(is_read: bool) -> Job {
-    let pool = database::pool(PoolOptions::<Postgres>::new(), CLIENTS).await;
+    let pool = database::pool(PoolOptions::<Postgres>::new(), &Postgres::url(), CLIENTS).await;
     job(sea_orm::DatabaseConnection::from(pool), move |db, random| {
         async move {
             if is_read {
@@ -90,31 +89,18 @@ async fn bare_sea_orm(is_read: bool) -> Job {
     })
 }
 
-async fn turn(job: impl Future<Output = Job>) -> Sample {
-    database::reset::<Postgres>().await;
-    let job = job.await;
-    // Opens the connections.
-    closed_loop(CLIENTS, WINDOW / 4, job.clone()).await;
-    closed_loop(CLIENTS, WINDOW, job).await
-}
-
-pub async fn beside_themselves(report: &Report) {
+pub async fn beside_themselves(report: &Report, name: &str) {
     for (work, is_read) in [("reads", true), ("transactions", false)] {
-        let sides = report
-            .take_turns([
-                &|| turn(tokio_postgres(is_read)).boxed_local(),
-                &|| turn(bare_tokio_postgres(is_read)).boxed_local(),
-                &|| turn(sea_orm(is_read)).boxed_local(),
-                &|| turn(bare_sea_orm(is_read)).boxed_local(),
-            ])
-            .await;
-        for (driver, pair) in ["tokio_postgres", "sea_orm"].into_iter().zip(sides.chunks(2)) {
-            report.more_is_better(
-                &format!("{driver}_{work}_vs_bare"),
-                pair[0].rate(),
-                pair[1].rate(),
-                "/s",
-            );
+        database::reset::<Postgres>().await;
+        let jobs = [
+            tokio_postgres(is_read).await,
+            bare_tokio_postgres(is_read).await,
+            sea_orm(is_read).await,
+            bare_sea_orm(is_read).await,
+        ];
+        let rates = rates(report, CLIENTS, jobs).await;
+        for (driver, pair) in ["tokio_postgres", "sea_orm"].into_iter().zip(rates.chunks(2)) {
+            report.more_is_better(&format!("{name}_{driver}_{work}"), pair[0], pair[1], "/s");
         }
     }
 }

@@ -11,6 +11,7 @@ use tower::{Layer, Service, ServiceExt, service_fn};
 use tower_db_retry::{Dialect, Failure, Request, RetryLayer, Statement};
 
 use crate::report::{Report, median};
+use crate::tuning;
 
 const SQL: &str = "select balance from bench_accounts where id = $1";
 
@@ -49,7 +50,7 @@ impl Request for Text {
 async fn nanoseconds<R: Clone>(mut service: impl Service<R>, request: R) -> f64 {
     const CALLS: u32 = 200_000;
     let mut batches = Vec::new();
-    for _ in 0..15 {
+    for _ in 0..(15.0 * tuning::scale()).ceil() as u32 {
         let started = Instant::now();
         for _ in 0..CALLS {
             let Ok(ready) = service.ready().await else { unreachable!() };
@@ -85,10 +86,14 @@ async fn compare<R: Request + Send + Sync + 'static>(report: &Report, name: &str
         .await
         .map(|side| side.median(|nanoseconds| *nanoseconds));
     report.less_is_better(&format!("{name}_vs_tower_resilience"), ours, resilience, "ns");
-    report.less_is_better(&format!("{name}_vs_tower_retry"), ours, tower, "ns");
+    if report.wants_every_key {
+        report.less_is_better(&format!("{name}_vs_tower_retry"), ours, tower, "ns");
+    }
 }
 
-pub async fn first_try_success(report: &Report) {
-    compare(report, "layer", Statement::new(Dialect::Postgres, SQL)).await;
-    compare(report, "layer_own_request", Text(SQL.into())).await;
+pub async fn first_try_success(report: &Report, name: &str) {
+    compare(report, name, Statement::new(Dialect::Postgres, SQL)).await;
+    if report.wants_every_key {
+        compare(report, &format!("{name}_own_request"), Text(SQL.into())).await;
+    }
 }

@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use futures::FutureExt;
-use futures::future::{join_all, try_join_all};
+use futures::future::{join, join_all, try_join_all};
 use sqlx::Postgres;
 use sqlx::postgres::PgPoolOptions;
 use tower_db_retry::PgDb;
@@ -40,10 +40,11 @@ async fn mean_lag_ms(is_ours: bool) -> f64 {
     join_all(outages.map(|outage| lag_ms(is_ours, outage))).await.iter().sum::<f64>() / 8.0
 }
 
-pub async fn lag(report: &Report) {
+pub async fn lag(report: &Report, name: &str) {
     database::reset::<Postgres>().await;
-    let [ours, peer] = report
-        .take_turns([&|| mean_lag_ms(true).boxed_local(), &|| mean_lag_ms(false).boxed_local()])
-        .await;
-    report.less_is_better("recovery_lag", ours.median(|lag| *lag), peer.median(|lag| *lag), "ms");
+    // Both sides at once, since they spend the time waiting.
+    let both = || join(mean_lag_ms(true), mean_lag_ms(false)).boxed_local();
+    let [lags] = report.take_turns([&both]).await;
+    let (ours, peer) = (lags.median(|lags| lags.0), lags.median(|lags| lags.1));
+    report.less_is_better(&format!("{name}_lag"), ours, peer, "ms");
 }

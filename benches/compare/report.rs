@@ -6,8 +6,11 @@ use futures::future::LocalBoxFuture;
 use serde_json::{Map, Value};
 
 use crate::measure::Sample;
+use crate::targets::target;
 
 pub struct Report {
+    /// Whether the running group is to measure and record more than its headline keys.
+    pub wants_every_key: bool,
     rounds: u8,
     ratios: RefCell<Map<String, Value>>,
 }
@@ -43,21 +46,38 @@ impl Rounds<Sample> {
 
 pub type Side<'a, T> = &'a dyn Fn() -> LocalBoxFuture<'a, T>;
 
+async fn take_turns<T, const N: usize>(rounds: u8, sides: [Side<'_, T>; N]) -> [Rounds<T>; N] {
+    let mut results = [const { Rounds(Vec::new()) }; N];
+    for round in 0..usize::from(rounds) {
+        for turn in (0..N).map(|turn| (turn + round) % N) {
+            results[turn].0.push(sides[turn]().await);
+        }
+    }
+    results
+}
+
 impl Report {
     pub fn new(rounds: u8) -> Self {
-        println!("{:<44} {:>7} {:>11} {:>11}", "", "ratio", "ours", "peer");
-        Self { rounds, ratios: RefCell::default() }
+        println!("{:<56} {:>7} {:<12} {:>9} {:>9}", "", "ratio", "target", "ours", "peer");
+        Self { wants_every_key: false, rounds, ratios: RefCell::default() }
     }
 
     /// Runs the sides in turn. Each round starts with another, so that drift favours none.
     pub async fn take_turns<T, const N: usize>(&self, sides: [Side<'_, T>; N]) -> [Rounds<T>; N] {
-        let mut results = [const { Rounds(Vec::new()) }; N];
-        for round in 0..usize::from(self.rounds) {
-            for turn in (0..N).map(|turn| (turn + round) % N) {
-                results[turn].0.push(sides[turn]().await);
-            }
-        }
-        results
+        take_turns(self.rounds, sides).await
+    }
+
+    /// The same, but with one round if `key` is only shown.
+    pub async fn take_turns_for<T, const N: usize>(
+        &self,
+        key: &str,
+        sides: [Side<'_, T>; N],
+    ) -> [Rounds<T>; N] {
+        take_turns(if self.records(key) { self.rounds } else { 1 }, sides).await
+    }
+
+    fn records(&self, key: &str) -> bool {
+        self.wants_every_key || target(key).is_some()
     }
 
     pub fn more_is_better(&self, key: &str, ours: f64, peer: f64, unit: &str) {
@@ -69,8 +89,15 @@ impl Report {
     }
 
     fn row(&self, key: &str, ratio: f64, ours: f64, peer: f64, unit: &str) {
-        println!("{key:<44} {ratio:>7.2} {ours:>11.1} {peer:>11.1} {unit}");
-        self.ratios.borrow_mut().insert(key.to_owned(), ((ratio * 1000.0).round() / 1000.0).into());
+        let verdict = target(key).map_or(String::new(), |target| {
+            format!("{target}{}", if ratio >= target { "" } else { ", missed" })
+        });
+        println!("{key:<56} {ratio:>7.2} {verdict:<12} {ours:>9.1} {peer:>9.1} {unit}");
+        if self.records(key) {
+            self.ratios
+                .borrow_mut()
+                .insert(key.to_owned(), ((ratio * 1000.0).round() / 1000.0).into());
+        }
     }
 
     pub fn json(self) -> Value {

@@ -35,7 +35,12 @@ fn statement_rules(rules: &Rules) -> String {
     let mut rows = vec![["#", "Errors", "Statements", "Retries", "Waits"].map(String::from)];
     rows.extend(rules.iter().zip(1..).map(|(rule, number)| rule_row(rule, number)));
     let note = if rows.len() > 2 { "  Where several match, the last one wins.\n" } else { "" };
-    let table = columns(&rows) + note;
+    let mut table = columns(&rows) + note;
+    for (rule, number) in rules.iter().zip(1..) {
+        if let Some(warning) = rule.warning() {
+            table += &format!("  Rule {number}: {warning}.\n");
+        }
+    }
     if rules.keeps_built_in() {
         format!("{table}  Where none matches, the built-in ones apply, for up to 30s:\n{built_in}")
     } else {

@@ -103,7 +103,7 @@ struct Order {
     amount: i64,
 }
 
-/// With authentication, add the caller to the key: `key.scope(tenant)`.
+/// A real service takes the key's scope from its authentication, not from the request's body.
 async fn order(
     db: Db,
     key: IdempotencyKey,
@@ -112,7 +112,7 @@ async fn order(
     if new.amount < 0 {
         return Err(AppError::BadAmount);
     }
-    let order = db.idempotent(key, &new, async |tx| {
+    let order = db.idempotent(key.scope(new.user_id), &new, async |tx| {
         sqlx::query(SQL.create_order).bind(new.user_id).bind(new.amount).execute(&mut *tx).await?;
         let id = sqlx::query_scalar(SQL.last_id).fetch_one(&mut *tx).await?;
         sqlx::query(SQL.record_payment).bind(id).bind(new.amount).execute(tx).await?;

@@ -1,4 +1,4 @@
-# Finds the servers' binaries. Each find_ function prints a directory, or fails.
+# Finds the servers' binaries. Each find_ function prints a path, or fails.
 
 # directory_with PROGRAM DIRECTORY...
 directory_with() {
@@ -42,5 +42,31 @@ find_mysql() {
 }
 
 find_pgbouncer() {
-    directory_with pgbouncer "$(directory_on_path pgbouncer)" /usr/sbin
+    if [ -n "${PGBOUNCER_BIN:-}" ]; then
+        directory_with pgbouncer "$PGBOUNCER_BIN"
+    else
+        directory_with pgbouncer "$(directory_on_path pgbouncer)" /usr/sbin
+    fi
+}
+
+# For Galera, which needs MariaDB even when MYSQL_BIN names MySQL.
+find_mariadb() {
+    directory_with mariadbd "${MYSQL_BIN:-}" "$(directory_on_path mariadbd)" /usr/sbin /usr/libexec
+}
+
+find_galera_provider() {
+    if [ -n "${GALERA_PROVIDER:-}" ]; then
+        [ -f "$GALERA_PROVIDER" ] && echo "$GALERA_PROVIDER"
+        return
+    fi
+    local library
+    for library in /usr/lib{,64}/galera{,-4}/libgalera_smm.so \
+        {/opt/homebrew,/usr/local}/{opt/mariadb/,}lib/libgalera_smm.{so,dylib}; do
+        [ -f "$library" ] && echo "$library" && return
+    done
+    return 1
+}
+
+find_haproxy() {
+    directory_with haproxy "$(directory_on_path haproxy)" /usr/sbin
 }

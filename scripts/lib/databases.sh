@@ -1,7 +1,8 @@
 # Gives a script its databases. Source this file, then call `provide_databases`.
 #
-# That exports POSTGRES_URL and MYSQL_URL, starting a throwaway server for each one not already
-# set, and TEST_SERVERS_DIR. Every server under that directory is removed when the script exits.
+# That exports POSTGRES_URL, PGBOUNCER_URL and MYSQL_URL, starting throwaway servers for each one
+# not already set, and TEST_SERVERS_DIR. `provide_databases --galera` adds GALERA_URL, a balancer
+# before three nodes. Every server under that directory is removed when the script exits.
 
 scripts=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
 . "$scripts/lib/binaries.sh"
@@ -10,17 +11,29 @@ as_root() {
     if [ "$(id -u)" = 0 ]; then "$@"; else sudo "$@"; fi
 }
 
-# All three are needed even with the URLs set: tests that crash a server start their own.
+# All are needed even with the URLs set: tests that crash a server start their own.
 install_missing_servers() {
     local apt_packages= brew_packages=
     if [ -z "${POSTGRES_BIN:-}" ] && ! find_postgres >/dev/null; then
         apt_packages="postgresql" brew_packages="postgresql@17"
     fi
-    if [ -z "${MYSQL_BIN:-}" ] && ! find_mysql >/dev/null; then
+    if { [ -z "${MYSQL_BIN:-}" ] && ! find_mysql; } >/dev/null ||
+        { [ "${1:-}" = --galera ] && ! find_mariadb; } >/dev/null; then
         apt_packages="$apt_packages mariadb-server" brew_packages="$brew_packages mariadb"
     fi
-    if ! find_pgbouncer >/dev/null; then
+    if [ -z "${PGBOUNCER_BIN:-}" ] && ! find_pgbouncer >/dev/null; then
         apt_packages="$apt_packages pgbouncer" brew_packages="$brew_packages pgbouncer"
+    fi
+    if [ "${1:-}" = --galera ]; then
+        if [ -z "${GALERA_PROVIDER:-}" ] && ! find_galera_provider >/dev/null; then
+            apt_packages="$apt_packages galera-4" brew_packages="$brew_packages mariadb"
+        fi
+        if ! find_haproxy >/dev/null; then
+            apt_packages="$apt_packages haproxy" brew_packages="$brew_packages haproxy"
+        fi
+        if ! command -v rsync >/dev/null; then
+            apt_packages="$apt_packages rsync" brew_packages="$brew_packages rsync"
+        fi
     fi
     [ -n "$apt_packages" ] || return 0
 
@@ -48,8 +61,19 @@ remove_servers() {
     rm -rf "$TEST_SERVERS_DIR"
 }
 
+# start_server NAME COMMAND... keeps the server in NAME, and its URL in NAME.url.
+start_server() {
+    "$scripts/server" "${@:2}" "$TEST_SERVERS_DIR/$1" >"$TEST_SERVERS_DIR/$1.url"
+}
+
+# PgBouncer always stands before a throwaway server, even if POSTGRES_URL names the user's.
+start_postgres_and_pgbouncer() {
+    start_server postgres start postgres
+    [ -n "${PGBOUNCER_URL:-}" ] || start_server pgbouncer pgbouncer "$TEST_SERVERS_DIR/postgres"
+}
+
 provide_databases() {
-    install_missing_servers
+    install_missing_servers "$@"
 
     TEST_SERVERS_DIR=$(mktemp -d "${TMPDIR:-/tmp}/tower-db-retry.XXXXXX")
     trap remove_servers EXIT
@@ -60,12 +84,16 @@ provide_databases() {
     chmod 711 "$TEST_SERVERS_DIR"
 
     local starting= job
-    if [ -z "${POSTGRES_URL:-}" ]; then
-        "$scripts/server" start postgres "$TEST_SERVERS_DIR/postgres" >"$TEST_SERVERS_DIR/postgres.url" &
+    if [ -z "${POSTGRES_URL:-}" ] || [ -z "${PGBOUNCER_URL:-}" ]; then
+        start_postgres_and_pgbouncer &
         starting=$!
     fi
     if [ -z "${MYSQL_URL:-}" ]; then
-        "$scripts/server" start mysql "$TEST_SERVERS_DIR/mysql" >"$TEST_SERVERS_DIR/mysql.url" &
+        start_server mysql start mysql &
+        starting="$starting $!"
+    fi
+    if [ "${1:-}" = --galera ] && [ -z "${GALERA_URL:-}" ]; then
+        start_server galera start galera &
         starting="$starting $!"
     fi
     for job in $starting; do
@@ -74,5 +102,10 @@ provide_databases() {
 
     POSTGRES_URL=${POSTGRES_URL:-$(cat "$TEST_SERVERS_DIR/postgres.url")}
     MYSQL_URL=${MYSQL_URL:-$(cat "$TEST_SERVERS_DIR/mysql.url")}
-    export POSTGRES_URL MYSQL_URL TEST_SERVERS_DIR
+    PGBOUNCER_URL=${PGBOUNCER_URL:-$(cat "$TEST_SERVERS_DIR/pgbouncer.url")}
+    export POSTGRES_URL MYSQL_URL PGBOUNCER_URL TEST_SERVERS_DIR
+    if [ "${1:-}" = --galera ]; then
+        GALERA_URL=${GALERA_URL:-$(cat "$TEST_SERVERS_DIR/galera.url")}
+        export GALERA_URL
+    fi
 }

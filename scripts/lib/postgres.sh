@@ -66,6 +66,7 @@ pgbouncer_pid_file() { echo pid; }
 
 pgbouncer_initialise() {
     echo "\"admin\" \"$password\"" >users
+    # Each test has a database, and so a pool, of its own. Idle ones must not fill the server.
     cat >settings.ini <<CONF
 [databases]
 * = host=127.0.0.1 port=$primary_port
@@ -76,7 +77,9 @@ listen_addr = 127.0.0.1
 unix_socket_dir =
 auth_type = plain
 auth_file = $dir/users
-max_client_conn = 400
+max_client_conn = 600
+server_idle_timeout = 2
+autodb_idle_timeout = 60
 server_login_retry = 1
 ignore_startup_parameters = extra_float_digits
 logfile = $dir/log

@@ -1,13 +1,48 @@
 use std::convert::Infallible;
+use std::fmt;
+use std::sync::Arc;
 
 use axum::extract::{FromRef, FromRequestParts};
 use http::request::Parts;
 
 use super::route::request_id;
-use crate::db::ambient::{Route, unseen};
-use crate::{Db, Driver};
+use crate::context::Route;
+use crate::db::Db;
+use crate::request::Setting;
+use crate::service::Driver;
 
-/// The state's `Db`, carrying this request's rules.
+/// Session settings for one HTTP request. Put them in the request's extensions, from a middleware or
+/// an earlier extractor, and the extracted [`Db`] has them as if by [`Db::with_setting`].
+///
+/// ```
+/// use axum::extract::Request;
+/// use tower_db_retry::RequestSettings;
+///
+/// async fn set_tenant(mut request: Request) -> Request {
+///     let tenant = 42; // from the request's credentials
+///     request.extensions_mut().get_or_insert_default::<RequestSettings>().set("app.tenant", tenant);
+///     request
+/// }
+/// let layer = axum::middleware::map_request::<_, (Request,)>(set_tenant);
+/// ```
+#[derive(Clone, Default)]
+pub struct RequestSettings(Vec<Setting>);
+
+impl RequestSettings {
+    /// Adds a setting, in place of an earlier one of that name.
+    pub fn set(&mut self, name: impl Into<String>, value: impl fmt::Display) {
+        self.0.push((name.into(), value.to_string()));
+    }
+}
+
+/// Shows only the names.
+impl fmt::Debug for RequestSettings {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_list().entries(self.0.iter().map(|(name, _)| name)).finish()
+    }
+}
+
+/// The state's `Db`, carrying this request's rules and [`RequestSettings`].
 impl<S: Send + Sync, D: Driver> FromRequestParts<S> for Db<D>
 where
     Self: FromRef<S>,
@@ -15,12 +50,13 @@ where
     type Rejection = Infallible;
 
     async fn from_request_parts(parts: &mut Parts, state: &S) -> Result<Self, Infallible> {
-        let route = parts.extensions.get_or_insert_with(|| Route {
-            request_id: request_id(&parts.headers),
-            unseen: Some(unseen::Mark::now()),
-            ..Route::default()
-        });
-        Ok(Self::from_ref(state).on_route(route.clone()))
+        let unwatched =
+            || Arc::new(Route { request_id: request_id(&parts.headers), ..Route::default() });
+        let db = Self::from_ref(state)
+            .on_route(parts.extensions.get().cloned().unwrap_or_else(unwatched));
+        let settings =
+            parts.extensions.get().into_iter().flat_map(|RequestSettings(settings)| settings);
+        Ok(settings.fold(db, |db, (name, value)| db.with_setting(name, value)))
     }
 }
 
@@ -30,7 +66,8 @@ mod idempotency_key {
     use axum::extract::OriginalUri;
     use http::request::Parts;
 
-    use crate::{Error, ErrorKind, IdempotencyKey};
+    use crate::db::IdempotencyKey;
+    use crate::failure::{Error, ErrorKind};
 
     /// The `Idempotency-Key` header, quoted or bare, scoped to the method and the path.
     impl<S: Send + Sync> FromRequestParts<S> for IdempotencyKey {
@@ -48,11 +85,14 @@ mod idempotency_key {
                 .map_err(|_| invalid("the Idempotency-Key is not UTF-8"))?;
             let key = unquote(text.trim())
                 .ok_or_else(|| invalid("the Idempotency-Key's quoting is broken"))?;
-            let key = Self::new(key);
+            let key = IdempotencyKey::new(key);
             key.validate()?;
             // A nested router strips its prefix, which may be all that tells two routes apart.
             let uri = parts.extensions.get().map_or(&parts.uri, |OriginalUri(uri)| uri);
-            Ok(key.scope(&parts.method).scope(uri.path()))
+            Ok(key
+                .scope(&parts.method)
+                .scope(uri.path())
+                .sent_by_client(uri.query().unwrap_or_default()))
         }
     }
 

@@ -4,4 +4,5 @@ mod extract;
 mod problem;
 mod route;
 
+pub use extract::RequestSettings;
 pub use route::{RouteRetry, RouteRetryLayer};

@@ -1,17 +1,19 @@
 //! Errors as RFC 9457 problem documents. Every word in one is our own.
 
+use std::error::Error as _;
+
 use axum::response::{IntoResponse, Response};
 use http::header::{CONTENT_TYPE, RETRY_AFTER};
 use http::{HeaderValue, StatusCode};
 
-use crate::db::ambient::{ROUTE, Route};
-use crate::{Error, ErrorKind, Outcome, Reason};
+use crate::context;
+use crate::failure::{Error, ErrorKind, Outcome, Reason};
 
 /// `application/problem+json` with an `outcome` for the whole HTTP request.
 ///
 /// | Status | When |
 /// |---|---|
-/// | 503, with `Retry-After` | a passing fault, and the request stored nothing |
+/// | 503, with `Retry-After` | a passing fault, and the request stored nothing or is under an idempotency key |
 /// | 400, 422, 409 | the idempotency key is invalid, was used with another input, or is busy |
 /// | 500 | anything else |
 impl IntoResponse for Error {
@@ -34,6 +36,14 @@ impl IntoResponse for &Error {
             (ErrorKind::KeyBusy, _) => (
                 StatusCode::CONFLICT,
                 "A request with this Idempotency-Key is still being processed.".into(),
+            ),
+            (ErrorKind::ResultUnreadable, _) => (
+                StatusCode::INTERNAL_SERVER_ERROR,
+                "A request with this Idempotency-Key was applied, but its result can no longer be read.".into(),
+            ),
+            (_, Outcome::Unknown) if is_safe_to_repeat_under_its_key(self) => (
+                StatusCode::SERVICE_UNAVAILABLE,
+                "The request may have been applied. It is safe to repeat with the same Idempotency-Key.".into(),
             ),
             (_, Outcome::Unknown) => (
                 StatusCode::INTERNAL_SERVER_ERROR,
@@ -67,29 +77,39 @@ impl IntoResponse for &Error {
     }
 }
 
-/// "Not applied" needs a witness to the request's other calls: the layer or the extractor.
+/// Only a [`RouteRetryLayer`](super::RouteRetryLayer) sees all of a request's writes.
 fn request_outcome(error: &Error) -> Outcome {
-    let by_call =
-        error.report().and_then(|report| report.request_wrote.as_ref()).map(|wrote| wrote());
-    let by_layer = ROUTE.try_with(Route::may_have_written).ok();
-    // A bad header is rejected before the handler runs.
-    let is_rejection = error.kind() == ErrorKind::InvalidKey && error.report().is_none();
-    match by_call.max(by_layer) {
-        Some(false) if found_no_row(error) => Outcome::NotApplied,
-        Some(false) => error.outcome(),
-        None if is_rejection => Outcome::NotApplied,
+    let is_from_call = error.report().is_some();
+    match context::route().map(|route| route.writes.count()) {
+        Some(0) if !is_from_call && error.source().is_some_and(follows_a_call) => {
+            Outcome::NotApplied
+        }
+        Some(0) => error.outcome(),
+        // A bad header is rejected before the handler runs.
+        None if error.kind() == ErrorKind::InvalidKey && !is_from_call => Outcome::NotApplied,
         _ => Outcome::Unknown,
     }
 }
 
-/// sqlx makes this error after the call has succeeded, so only the witness knows its outcome.
-#[cfg(feature = "sqlx")]
-fn found_no_row(error: &Error) -> bool {
-    let source = error.bare_source().and_then(|source| source.downcast_ref());
-    matches!(source, Some(sqlx::Error::RowNotFound))
+/// Errors that are made outside a call of ours, whose writes the route has counted.
+fn follows_a_call(source: &(dyn std::error::Error + 'static)) -> bool {
+    #[cfg(feature = "sqlx")]
+    if let Some(sqlx::Error::RowNotFound) = source.downcast_ref() {
+        return true;
+    }
+    source.is::<tower::timeout::error::Elapsed>()
 }
 
-#[cfg(not(feature = "sqlx"))]
-fn found_no_row(_: &Error) -> bool {
-    false
+/// Nothing but the keyed work itself may be stored, and that is stored whole or not at all.
+fn is_safe_to_repeat_under_its_key(error: &Error) -> bool {
+    let observed = error.observed();
+    let is_whole = observed.key_unread
+        || error.kind() == ErrorKind::CommitUnknown
+        || error.outcome() == Outcome::NotApplied;
+    let own_writes = u32::from(error.outcome() == Outcome::Unknown);
+    observed.keyed
+        && is_whole
+        && (error.failure().reason != Reason::Other || observed.key_unread)
+        && !observed.wrote_elsewhere
+        && context::route().is_none_or(|route| route.writes.count() <= own_writes)
 }

@@ -3,17 +3,19 @@ use std::task::{Context, Poll};
 
 use futures::future::BoxFuture;
 use http::{HeaderMap, Request};
-use tower::Service;
+use tower::{BoxError, Service};
 use tower_layer::Layer;
 
-use crate::db::ambient::{ROUTE, Route};
-use crate::policy::{Config, policy_options};
-use crate::{LiveSettings, Rules};
+use crate::attempt::{self, Attempt, AttemptService};
+use crate::config::{Config, policy_options};
+use crate::context::{self, Route};
+use crate::rules::{LiveSettings, Rules};
 
 /// Configures the database calls that a route makes. It never reruns a handler.
 ///
-/// It reaches the extracted [`Db`](crate::Db), even in a spawned task, and any other `Db` that
-/// the handler uses in its own task. Where layers nest, the innermost setting wins, and every
+/// It governs every [`Db`](crate::Db), [`RetryLayer`](crate::RetryLayer) and
+/// [`DbService`](crate::DbService) that the handler calls, through a buffer too. The extracted `Db`,
+/// and a [`Statement`](crate::Statement) made in the handler, carry it into a spawned task. Where layers nest, the innermost setting wins, and every
 /// `authorized_sql` predicate applies. The default changes nothing, and only watches the
 /// request's writes for the response's `outcome`.
 ///
@@ -50,7 +52,24 @@ impl RouteRetryLayer {
         Self::new(Rules::none())
     }
 
-    policy_options!(statements, limits);
+    policy_options!(statements, limits, query_timeout);
+
+    /// Passes each attempt that this route makes on a `Db` or a `DbService` through `layer`, such
+    /// as a timeout. The first layer added is the outermost. A rate limit is not `Clone`, so give it
+    /// in one `ServiceBuilder` under a buffer; the route's requests then share it.
+    #[must_use = "this returns the changed value"]
+    pub fn attempt_layer<L>(mut self, layer: L) -> Self
+    where
+        L: Layer<AttemptService>,
+        L::Service: Service<Attempt, Response = (), Error: Into<BoxError>, Future: Send>
+            + Clone
+            + Send
+            + Sync
+            + 'static,
+    {
+        self.config_mut().layers.push(attempt::service(layer));
+        self
+    }
 
     fn config_mut(&mut self) -> &mut Config {
         Arc::make_mut(self.config.get_or_insert_default())
@@ -85,14 +104,19 @@ where
     }
 
     fn call(&mut self, mut request: Request<B>) -> Self::Future {
-        let mut route: Route = request.extensions_mut().remove().unwrap_or_default();
+        let mut route: Route = request
+            .extensions_mut()
+            .remove::<Arc<Route>>()
+            .map(Arc::unwrap_or_clone)
+            .unwrap_or_default();
         route.request_id = route.request_id.or_else(|| request_id(request.headers()));
         route.config = match (&self.config, route.config) {
             (Some(inner), Some(outer)) => Some(Arc::new(inner.inside(&outer))),
             (inner, outer) => inner.clone().or(outer),
         };
+        let route = Arc::new(route);
         request.extensions_mut().insert(route.clone());
-        Box::pin(ROUTE.scope(route, self.inner.call(request)))
+        Box::pin(context::in_route(route, self.inner.call(request)))
     }
 }
 

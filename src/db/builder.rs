@@ -2,19 +2,26 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures::future::BoxFuture;
-use tower::{BoxError, Service, ServiceExt};
+use tower::{BoxError, Service};
 use tower_layer::Layer;
 
-use super::commit::Checks;
+use super::commit::{Checks, Ledger};
 use super::in_flight::InFlight;
-use super::pool::{AfterConnect, Limits, OwnPool, Pool};
-use super::queue::{Gates, KeyedQueues};
-use super::{Attempt, AttemptService, Db, Driver, Shared, layers};
-use crate::policy::{Config, policy_options};
-use crate::{ConfigError, Error, ErrorKind, LiveSettings, Settings};
+use super::logins::DbLogins;
+use super::queue::{KeyedQueues, Sites};
+use super::rehearsal::Rehearsal;
+use super::{Db, Shared};
+use crate::attempt::{self, Attempt, AttemptService};
+use crate::config::{Config, policy_options};
+use crate::failure::{Error, ErrorKind};
+use crate::hosts::Target;
+use crate::policy::RetryPolicy;
+use crate::rules::{LiveSettings, Settings};
+use crate::service::{
+    Connector, Driver, Hooks, Limits, Parsed, Pool, Source, connection_options, pool_options,
+};
 
-const LARGEST_POOL: usize = 65_536;
+type Adjust<O> = Box<dyn FnMut(O) -> O + Send>;
 
 /// Sets up a [`Db`]. Start with [`Db::builder`].
 ///
@@ -39,40 +46,37 @@ pub struct DbBuilder<D: Driver> {
     config: Config,
     settings: LiveSettings,
     limits: Limits,
-    layers: Vec<Box<dyn FnOnce(AttemptService) -> AttemptService + Send>>,
-    after_connect: Option<AfterConnect<D>>,
-    adjust_options: Box<dyn FnOnce(D::Options) -> D::Options + Send>,
+    connect_timeout: Option<Duration>,
+    outage_timeout: Duration,
+    check_timeout: Duration,
+    /// Made last, because a buffer needs the runtime.
+    layers: Vec<Box<dyn FnOnce() -> AttemptService + Send>>,
+    hooks: Hooks<D>,
+    adjust_options: Adjust<D::Options>,
     waits_at_start: bool,
     gate: bool,
     transaction_id_check: bool,
-    #[cfg(feature = "ledger")]
-    ledger: Option<super::Ledger>,
+    ledger: Option<Ledger>,
+    pub(super) rehearsal: Rehearsal,
 }
 
 impl<D: Driver> DbBuilder<D> {
     pub(super) fn new() -> Self {
-        let seconds = Duration::from_secs;
         Self {
             config: Config::default(),
             settings: LiveSettings::new(Settings::default()),
-            limits: Limits {
-                max_connections: 16,
-                max_waiters: 16_384,
-                lifetime: seconds(30 * 60),
-                connect: None,
-                acquire: seconds(30),
-                outage: seconds(20),
-                reply: seconds(30),
-                commit_check: seconds(30),
-            },
+            limits: Limits::default(),
+            connect_timeout: None,
+            outage_timeout: Duration::from_secs(20),
+            check_timeout: Duration::from_secs(30),
             layers: Vec::new(),
-            after_connect: None,
+            hooks: Hooks::default(),
             adjust_options: Box::new(|options| options),
             waits_at_start: false,
             gate: true,
             transaction_id_check: true,
-            #[cfg(feature = "ledger")]
             ledger: None,
+            rehearsal: Rehearsal::default(),
         }
     }
 
@@ -83,35 +87,16 @@ impl<D: Driver> DbBuilder<D> {
         Self { settings: settings.into(), ..self }
     }
 
-    policy_options!(statements, limits);
+    policy_options!(statements, limits, query_timeout);
+    pool_options!();
+    connection_options!();
 
-    /// The most connections to hold. The default is 16.
-    pub fn max_connections(mut self, connections: u32) -> Self {
-        self.limits.max_connections = connections as usize;
-        self
+    /// The limit on a login to one host, or on a ping. The default is `loginTimeout` if that is set, else 5 s.
+    pub fn connect_timeout(self, limit: Duration) -> Self {
+        Self { connect_timeout: Some(limit), ..self }
     }
 
-    /// The age at which a connection is replaced, so that the pool follows DNS and frees the
-    /// server's caches. The default is 30 minutes.
-    pub fn max_lifetime(mut self, age: Duration) -> Self {
-        self.limits.lifetime = age;
-        self
-    }
-
-    /// How many calls may wait beyond those that have a connection. More fail at once. The
-    /// default is 16,384.
-    pub fn max_waiters(mut self, calls: usize) -> Self {
-        self.limits.max_waiters = calls;
-        self
-    }
-
-    /// The limit on one login or ping. The default is `loginTimeout` if that is set, else 5 s.
-    pub fn connect_timeout(mut self, limit: Duration) -> Self {
-        self.limits.connect = Some(limit);
-        self
-    }
-
-    /// The limit on each wait for a connection, the gate or a contention key. The default is 30 s.
+    /// The limit on each wait for a connection, a queue or a contention key. The default is 30 s.
     pub fn acquire_timeout(mut self, limit: Duration) -> Self {
         self.limits.acquire = limit;
         Self { waits_at_start: true, ..self }
@@ -119,22 +104,13 @@ impl<D: Driver> DbBuilder<D> {
 
     /// How long an outage calls wait out. After that they fail at once until the server is back.
     /// The default is 20 s. A wait also ends at the [`acquire_timeout`](Self::acquire_timeout).
-    pub fn outage_timeout(mut self, limit: Duration) -> Self {
-        self.limits.outage = limit;
-        Self { waits_at_start: true, ..self }
-    }
-
-    /// The limit on the answer to BEGIN, COMMIT and our other statements. The default is 30 s.
-    /// For your own statements, set `queryTimeout` or add a timeout layer.
-    pub fn reply_timeout(mut self, limit: Duration) -> Self {
-        self.limits.reply = limit;
-        self
+    pub fn outage_timeout(self, limit: Duration) -> Self {
+        Self { outage_timeout: limit, waits_at_start: true, ..self }
     }
 
     /// How long each check may try to settle a lost COMMIT. The default is 30 s.
-    pub fn commit_check_timeout(mut self, limit: Duration) -> Self {
-        self.limits.commit_check = limit;
-        self
+    pub fn commit_check_timeout(self, limit: Duration) -> Self {
+        Self { check_timeout: limit, ..self }
     }
 
     /// Whether to settle a lost COMMIT on PostgreSQL by its transaction id. On by default.
@@ -142,50 +118,25 @@ impl<D: Driver> DbBuilder<D> {
         Self { transaction_id_check: enabled, ..self }
     }
 
-    /// Settles every lost COMMIT through `ledger`, and enables [`Db::idempotent`].
+    /// Settles every lost COMMIT and lone write through `ledger`, and enables [`Db::idempotent`].
     #[cfg(feature = "ledger")]
-    pub fn ledger(self, ledger: super::Ledger) -> Self {
+    pub fn ledger(self, ledger: Ledger) -> Self {
         Self { ledger: Some(ledger), ..self }
     }
 
-    /// Whether transactions that conflict are queued by call site. On by default.
+    /// Whether transactions that lose a conflict queue by call site, and shorten their lock waits
+    /// after a deadlock. On by default.
     pub fn contention_gate(self, enabled: bool) -> Self {
         Self { gate: enabled, ..self }
     }
 
-    /// Runs `hook` on each new connection, to set up its session.
-    ///
-    /// ```
-    /// # #[cfg(feature = "sqlx-sqlite")] #[tokio::main(flavor = "current_thread")]
-    /// # async fn main() -> sqlx::Result<()> {
-    /// let builder = tower_db_retry::SqliteDb::builder().after_connect(|connection| {
-    ///     Box::pin(async move {
-    ///         sqlx::query("pragma recursive_triggers = on").execute(connection).await?;
-    ///         Ok(())
-    ///     })
-    /// });
-    /// # let db = builder.connect("sqlite::memory:").await?;
-    /// # assert!(sqlx::query_scalar::<_, bool>("pragma recursive_triggers").fetch_one(&db).await?);
-    /// # Ok(()) }
-    /// # #[cfg(not(feature = "sqlx-sqlite"))] fn main() {}
-    /// ```
-    pub fn after_connect(
-        self,
-        hook: impl for<'c> Fn(&'c mut D::Connection) -> BoxFuture<'c, Result<(), BoxError>>
-        + Send
-        + Sync
-        + 'static,
-    ) -> Self {
-        Self { after_connect: Some(Box::new(hook)), ..self }
-    }
-
-    /// Changes the driver's options once they are read, for what a connection string cannot say.
-    /// A later call replaces an earlier one.
+    /// Changes the driver's options for each host once they are read, for what a connection string
+    /// cannot say. A later call replaces an earlier one.
     pub fn map_options(
         self,
-        adjust: impl FnOnce(D::Options) -> D::Options + Send + 'static,
+        adjust: impl FnOnce(D::Options) -> D::Options + Clone + Send + 'static,
     ) -> Self {
-        Self { adjust_options: Box::new(adjust), ..self }
+        Self { adjust_options: Box::new(move |options| adjust.clone()(options)), ..self }
     }
 
     /// Passes each attempt through `layer`, inside the retry. The first layer added is the outermost.
@@ -199,9 +150,7 @@ impl<D: Driver> DbBuilder<D> {
             + Sync
             + 'static,
     {
-        self.layers.push(Box::new(move |inner| {
-            AttemptService::new(layer.layer(inner).map_err(Into::into))
-        }));
+        self.layers.push(Box::new(|| attempt::service(layer)));
         self
     }
 
@@ -224,93 +173,88 @@ impl<D: Driver> DbBuilder<D> {
 
     /// Leaves connecting to the first call.
     pub fn connect_lazy(mut self, connection_string: &str) -> Result<Db<D>, D::Error> {
-        let unreadable = |cause: BoxError| {
-            Error::refused(ErrorKind::Config, "could not read the connection string")
-                .with_source(cause)
-        };
-        let bad_setting = |cause: ConfigError| Error::refused(ErrorKind::Config, cause.to_string());
-        let split = match D::DIALECT {
-            crate::Dialect::Postgres => Settings::split_postgres_string,
-            _ => Settings::split_connection_string,
-        };
-        let (written, rest) = split(connection_string).map_err(bad_setting)?;
-        self.settings = self.settings.overridden_by(written).map_err(bad_setting)?;
-        self.connect_lazy_with(D::options(&rest).map_err(unreadable)?)
+        let Parsed { settings, pool, hosts, target } = Parsed::<D>::new(connection_string)?;
+        self.config.query_timeout =
+            self.config.query_timeout.filter(|_| settings.query_timeout().is_none());
+        let settings = self.settings.overridden_by(settings);
+        self.settings =
+            settings.map_err(|cause| Error::refused(ErrorKind::Config, cause.to_string()))?;
+        self.limits = self.limits.overridden_by(&pool);
+        self.connect_timeout = pool.connect_timeout.or(self.connect_timeout);
+        Ok(self.build_own(hosts, target)?)
     }
 
     /// [`connect_lazy`](Self::connect_lazy), with the driver's own options.
-    pub fn connect_lazy_with(mut self, options: impl Into<D::Options>) -> Result<Db<D>, D::Error> {
-        self.validate()?;
-        let adjust = std::mem::replace(&mut self.adjust_options, Box::new(|options| options));
-        let options = adjust(options.into());
-        let address = D::address(&options);
-        let pool =
-            OwnPool::new(options, self.after_connect.take(), self.settings.clone(), self.limits)?;
-        Ok(self.build(Pool::Own(pool), address))
+    pub fn connect_lazy_with(self, options: impl Into<D::Options>) -> Result<Db<D>, D::Error> {
+        Ok(self.build_own(vec![options.into()], Target::Any)?)
+    }
+
+    fn build_own(mut self, hosts: Vec<D::Options>, target: Target) -> Result<Db<D>, Error> {
+        let hosts = hosts.into_iter().map(&mut self.adjust_options).collect();
+        let mut connector = Connector::from_parts(hosts, target, &self.hooks);
+        connector.connect_timeout = self.connect_timeout;
+        let address = D::address(&connector.first_host().options);
+        let logins = DbLogins::new(connector, self.settings.clone(), self.outage_timeout);
+        self.build(Source::Own(Arc::new(logins)), address)
     }
 
     /// For a pool that connects by itself.
     #[cfg(feature = "sqlx")]
-    pub(crate) fn build_over(self, pool: Box<dyn super::ForeignPool<D>>) -> Result<Db<D>, Error> {
-        self.validate()?;
-        if self.after_connect.is_some() {
-            return Err(Error::refused(
-                ErrorKind::Config,
-                "set `after_connect` on the pool that you give",
-            ));
+    pub(crate) fn build_over(
+        self,
+        pool: Box<dyn crate::service::ForeignPool<D>>,
+    ) -> Result<Db<D>, Error> {
+        if self.hooks.after_connect.is_some() || self.hooks.before_connect.is_some() {
+            let message = "set `after_connect` and the credentials on the pool that you give";
+            return Err(Error::refused(ErrorKind::Config, message));
         }
-        Ok(self.build(Pool::Foreign(pool), None))
+        let source = Source::foreign(pool);
+        self.build(source, None)
     }
 
-    fn validate(&self) -> Result<(), Error> {
-        if !(1..=LARGEST_POOL).contains(&self.limits.max_connections) {
-            return Err(Error::refused(
-                ErrorKind::Config,
-                format!("max_connections must be from 1 to {LARGEST_POOL}"),
-            ));
-        }
-        #[cfg(feature = "ledger")]
-        self.ledger.as_ref().map(super::Ledger::validate).transpose()?;
-        Ok(())
-    }
-
-    fn build(self, pool: Pool<D>, address: Option<String>) -> Db<D> {
-        let has_layers = !self.layers.is_empty();
-        let stack =
-            self.layers.into_iter().rev().fold(layers::innermost(), |inner, wrap| wrap(inner));
-        let checks = Checks::new(self.transaction_id_check);
-        #[cfg(feature = "ledger")]
-        let checks = checks.with_ledger(self.ledger);
+    fn build(self, source: Source<D>, address: Option<String>) -> Result<Db<D>, Error> {
+        self.limits.validate()?;
+        self.ledger.as_ref().map(Ledger::validate).transpose()?;
+        let layers = self.layers.into_iter().map(|make| make()).collect();
+        let config = Config { live: Some(self.settings), layers, ..self.config };
         let shared = Shared {
-            pool,
+            policy: RetryPolicy::from_config(config.with_default_budget()),
+            pool: Pool::new(source, self.limits),
             address,
-            config: Config { live: Some(self.settings.clone()), ..self.config }
-                .with_default_budget(),
-            settings: self.settings,
-            limits: self.limits,
-            layers: has_layers.then_some(stack),
             in_flight: InFlight::new(
                 self.limits.max_connections.saturating_add(self.limits.max_waiters),
             ),
-            gates: Gates::new(self.gate),
+            sites: Sites::new(self.gate),
             keys: KeyedQueues::default(),
-            checks,
+            checks: Checks::new(
+                D::DIALECT,
+                self.transaction_id_check,
+                self.ledger,
+                self.check_timeout,
+            ),
+            rehearsal: self.rehearsal,
         };
-        Db { shared: Arc::new(shared), handle: None }
+        Ok(Db { shared: Arc::new(shared), handle: None })
     }
 
     fn config_mut(&mut self) -> &mut Config {
         &mut self.config
     }
+
+    fn with_limits(mut self, change: impl FnOnce(&mut Limits)) -> Self {
+        change(&mut self.limits);
+        self
+    }
+
+    fn with_hooks(mut self, change: impl FnOnce(&mut Hooks<D>)) -> Self {
+        change(&mut self.hooks);
+        self
+    }
 }
 
 impl<D: Driver> Db<D> {
-    async fn checked(self, waits: bool) -> Result<Self, D::Error> {
-        if let Pool::Own(pool) = &self.shared.pool {
-            pool.set_impatient(!waits);
-            drop(self.shared.pool.acquire(&self.shared.limits).await?);
-            pool.set_impatient(false);
-        }
+    async fn checked(self, waits_for_server: bool) -> Result<Self, D::Error> {
+        self.shared.pool.acquire(waits_for_server).await?;
         Ok(self)
     }
 }

@@ -1,203 +1,142 @@
-//! What statements and transactions share: admission, the settings in force, the retry loop
-//! and the final report.
+//! What statements and transactions share: admission, the retry loop and the final report.
 
-use std::borrow::Cow;
-use std::iter;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 
-use tokio::time::{Instant, timeout_at};
+use tokio::time::Instant;
 use tower::service_fn;
+use tower::util::ServiceFn;
 
-use super::ambient::{BODY, ROUTE, Route, Writes, unseen};
 use super::in_flight::Admitted;
-use super::pool::unavailable;
-use super::{Db, Driver, Handle, Shared, layers};
-use crate::failure::Report;
+use super::{Db, Handle, Shared};
+use crate::attempt::Bounds;
+use crate::config::Config;
+use crate::context::{self, CountedWrite};
+use crate::dialect::Dialect;
+use crate::failure::{Error, ErrorKind, Outcome, Reason, Report, Stop};
 use crate::layer::Retrying;
-use crate::policy::{Config, Facts, Pilot, Session, Verdict};
-use crate::sql::Kind;
-use crate::telemetry::{self, Labels};
-use crate::{Effect, Error, ErrorKind, Failure, Outcome, Stop, TransactionScope};
+use crate::policy::{RetryHooks, RetryPolicy, Verdict};
+use crate::request::{Envelope, Request, Setting};
+use crate::service::Driver;
+use crate::sql::Summary;
+use crate::telemetry::{self, Observer};
 
-pub(super) struct Call<'db, D: Driver> {
-    pub db: &'db Arc<Shared<D>>,
-    pub config: Cow<'db, Config>,
+pub(super) struct Call<'a, D: Driver> {
+    pub db: &'a Arc<Shared<D>>,
+    /// The settings in force, if a route or this clone of the `Db` has any of its own.
+    pub narrowed: Option<Arc<Config>>,
+    pub settings: Option<Arc<[Setting]>>,
     pub query_timeout: Option<Duration>,
     pub deadline: Option<Instant>,
-    pub transaction_id: Option<u64>,
-    handle: Option<&'db Handle>,
-    route: Option<Route>,
-    /// Those who were told that this call may write.
-    watchers: Vec<Arc<Writes>>,
-    in_transaction_scope: bool,
-    _admitted: Admitted<'db>,
+    /// False where retries are turned off for this route or clone.
+    pub waits_for_server: bool,
+    pub observer: Observer,
+    pub sql: Option<&'a str>,
+    _admitted: Admitted<'a>,
+}
+
+/// The part of a call that changes between attempts.
+pub(super) struct Retries<'a> {
+    policy: RetryPolicy,
+    request: StandIn<'a>,
+    write: CountedWrite,
+}
+
+/// The request that the policy sees. The work itself borrows from the caller.
+#[derive(Clone)]
+struct StandIn<'a> {
+    dialect: Dialect,
+    /// `None` for a transaction.
+    statement: Option<(&'a str, &'a Summary)>,
+    handle: Option<&'a Handle>,
+    envelope: Envelope,
 }
 
 /// What an attempt needs to know of the earlier ones.
-#[derive(Clone, Copy, Debug)]
-pub(super) struct Try {
-    pub number: u32,
-    /// An earlier attempt lost its reply, and is only believed to have been a read.
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) struct Earlier {
+    pub attempts: u32,
     pub force_read_only: bool,
+    pub lost_conflict: bool,
+    /// The last one lost a deadlock, and the rules would rerun another.
+    pub lost_deadlock: bool,
 }
 
 /// A failed attempt. `E` is the error that a transaction's body made of it.
 pub(super) struct Failed<E> {
     pub error: Error,
-    pub facts: Facts,
-    pub keyword: Option<String>,
     pub body_error: Option<E>,
 }
 
-impl<E> Failed<E> {
-    pub fn new(error: Error, kind: Kind) -> Box<Self> {
-        let facts = Facts::new(Some(error.failure()), kind);
-        Box::new(Self { error, facts, keyword: None, body_error: None })
-    }
-
-    /// A transaction that failed at the statement with this keyword.
-    pub fn at(keyword: &str, error: Error) -> Box<Self> {
-        let mut failed = Self::new(error, Kind::Write);
-        failed.keyword = Some(keyword.to_owned());
-        failed
+impl<E> From<Error> for Failed<E> {
+    fn from(error: Error) -> Self {
+        Self { error, body_error: None }
     }
 }
 
-impl<'db, D: Driver> Call<'db, D> {
-    pub fn admit(db: &'db Db<D>, may_write: bool) -> Result<Self, Error> {
+impl<'a, D: Driver> Call<'a, D> {
+    /// An error must go to [`Retries::turn_away`].
+    pub fn admit(
+        db: &'a Db<D>,
+        statement: Option<(&'a str, &'a Summary)>,
+        may_write: bool,
+    ) -> (Result<Self, Error>, Retries<'a>) {
         let (shared, handle) = (&db.shared, db.handle.as_deref());
-        let carried = handle.and_then(|handle| handle.route.as_ref());
-        let route = ROUTE.try_with(Route::clone).ok().or_else(|| carried.cloned());
-        let turned_away = |error| turn_away::<D>(error, handle, route.as_ref());
-
-        let body = BODY.try_with(Arc::clone).ok();
-        let bodies = || iter::successors(body.as_deref(), |body| body.outer.as_deref());
-        if let Some(body) = bodies().find(|body| body.db == shared.id()) {
-            body.used_own_db.store(true, SeqCst);
-            return Err(turned_away(used_own_db()));
-        }
-        let admitted = shared.in_flight.admit().map_err(turned_away)?;
-
-        let mut watchers = Vec::new();
+        let envelope = handle.map(|handle| handle.envelope.clone()).unwrap_or_default();
+        let mut request = StandIn { dialect: D::DIALECT, statement, handle, envelope };
+        let transaction_id = statement.is_none().then(|| fastrand::u64(..1 << 53));
+        let own = handle.and_then(|handle| handle.config.as_ref());
+        let policy = shared.policy.for_db_call(&mut request, own, transaction_id);
+        let mut write = CountedWrite::default();
         if may_write {
-            watchers.extend(bodies().map(|body| body.writes.clone()));
-            watchers.extend(route.iter().chain(carried).map(|route| route.writes.clone()));
-            watchers.iter().for_each(|writes| writes.announce());
-            if cfg!(feature = "axum") && route.is_none() {
-                unseen::announce();
-            }
+            write.add_to_surroundings(request.envelope.route.as_deref());
         }
+        let call =
+            refuse_own_body(shared).and_then(|()| shared.in_flight.admit()).map(|admitted| {
+                let (narrowed, sql) = (policy.narrowed_config(), statement.map(|(sql, _)| sql));
+                let request_id = handle.and_then(|handle| handle.request_id.clone());
+                let request_id = request_id.or_else(|| policy.route()?.request_id.clone());
+                let is_disabled = narrowed.as_deref().is_some_and(Config::disables_retries);
+                Self {
+                    db: shared,
+                    waits_for_server: !is_disabled,
+                    narrowed,
+                    settings: request.envelope.settings.clone(),
+                    query_timeout: request.envelope.query_timeout.filter(|limit| !limit.is_zero()),
+                    deadline: request.envelope.deadline,
+                    observer: Observer::of_db(
+                        D::DIALECT,
+                        sql,
+                        shared.address.as_deref(),
+                        request_id,
+                        transaction_id,
+                    ),
+                    sql,
+                    _admitted: admitted,
+                }
+            });
+        (call, Retries { policy, request, write })
+    }
 
-        let mut config = Cow::Borrowed(&shared.config);
-        let of_route = route.as_ref().and_then(|route| route.config.as_deref());
-        for inner in of_route.into_iter().chain(handle.and_then(|handle| handle.config.as_ref())) {
-            config = Cow::Owned(inner.inside(&config));
+    pub fn bounds(&self, earlier: Earlier) -> Bounds<'_> {
+        let config = self.narrowed.as_deref().unwrap_or(self.db.policy.config());
+        let (deadline, sql) = (self.deadline, self.sql);
+        Bounds {
+            layers: &config.layers,
+            deadline,
+            dialect: D::DIALECT,
+            retries_made: earlier.attempts,
+            sql,
         }
-        Ok(Self {
-            db: shared,
-            deadline: config.deadline.and_then(|limit| Instant::now().checked_add(limit)),
-            config,
-            query_timeout: shared.settings.current().query_timeout(),
-            transaction_id: None,
-            handle,
-            route,
-            watchers,
-            in_transaction_scope: TransactionScope::is_active(),
-            _admitted: admitted,
-        })
-    }
-
-    pub fn labels(&self) -> Labels<'_> {
-        Labels {
-            transaction_id: self.transaction_id,
-            ..labels::<D>(self.handle, self.route.as_ref())
-        }
-    }
-
-    /// Ends a call that never got to its first attempt.
-    pub fn turn_away(&self, error: Error) -> Error {
-        if error.outcome() == Outcome::NotApplied {
-            self.stored_nothing();
-        }
-        turn_away::<D>(error, self.handle, self.route.as_ref())
-    }
-
-    /// Makes attempts until one succeeds or the policy stops.
-    pub fn retry<'a, T, E, A, F>(
-        &'a self,
-        session: &'a mut Session,
-        mut attempt: A,
-    ) -> Retrying<CallPilot<'a, D>, tower::util::ServiceFn<A>, Try, F, Box<Failed<E>>>
-    where
-        A: FnMut(Try) -> F,
-        F: Future<Output = Result<T, Box<Failed<E>>>>,
-    {
-        telemetry::attempt(D::DIALECT);
-        let first = Try { number: 1, force_read_only: false };
-        Retrying::new(attempt(first), CallPilot { call: self, session }, service_fn(attempt), first)
-    }
-
-    /// Runs one attempt's `work` under the user's layers. See [`layers::through`].
-    pub async fn under_layers<W: Future>(
-        &self,
-        attempt: Try,
-        work: std::pin::Pin<&mut W>,
-        failure_of: fn(&W::Output) -> Option<Failure>,
-    ) -> Result<W::Output, Error> {
-        let Some(stack) = &self.db.layers else { return Ok(work.await) };
-        let request = (attempt.number, self.transaction_id.is_some());
-        let result = Box::pin(layers::through(stack, D::DIALECT, request, work, failure_of)).await;
-        // A connection that went silent shows only as a layer's timeout.
-        result.inspect_err(|error| self.db.pool.learn_from(error.failure()))
-    }
-
-    /// The call has ended, and surely stored nothing.
-    pub fn stored_nothing(&self) {
-        self.watchers.iter().for_each(|writes| writes.retract());
-    }
-
-    /// Ends a failed call, and writes its story into `error`.
-    pub fn report(&self, session: &Session, error: &Error, wrote_elsewhere: bool) {
-        let history = session.history();
-        let in_doubt = wrote_elsewhere || session.is_in_doubt();
-        if !in_doubt {
-            self.stored_nothing();
-        }
-        // A body may pass this error up as its own, after other writes that no rollback undoes.
-        let in_doubt = in_doubt || BODY.try_with(|body| body.writes.any()).unwrap_or(false);
-        error.set_report(Report {
-            outcome: if in_doubt { Outcome::Unknown } else { Outcome::NotApplied },
-            attempts: history.map_or(0, |history| history.attempts),
-            failures: history.map(|history| history.failures.clone()).unwrap_or_default(),
-            stop: history.and_then(|history| history.stop),
-            request_wrote: self.route.clone().map(Route::into_witness),
-        });
     }
 }
 
-fn labels<'a, D: Driver>(handle: Option<&'a Handle>, route: Option<&'a Route>) -> Labels<'a> {
-    let own = handle.and_then(|handle| handle.request_id.as_deref());
-    Labels {
-        request_id: own.or_else(|| route?.request_id.as_deref()),
-        ..Labels::new(Some(D::DIALECT))
-    }
-}
-
-#[cold]
-fn turn_away<D: Driver>(error: Error, handle: Option<&Handle>, route: Option<&Route>) -> Error {
-    let (outcome, stop) = (error.outcome(), Stop::TurnedAway);
-    telemetry::stop(labels::<D>(handle, route), 0, None, Some(error.failure()), stop, outcome);
-    let request_wrote = route.cloned().map(Route::into_witness);
-    error.set_report(Report {
-        outcome,
-        attempts: 0,
-        failures: Vec::new(),
-        stop: Some(stop),
-        request_wrote,
-    });
-    error
+fn refuse_own_body<D: Driver>(db: &Shared<D>) -> Result<(), Error> {
+    let Some(body) = context::body() else { return Ok(()) };
+    let Some(own) = body.and_outer().find(|body| body.db == db.id()) else { return Ok(()) };
+    own.used_own_db.store(true, SeqCst);
+    Err(used_own_db())
 }
 
 pub(super) fn used_own_db() -> Error {
@@ -206,62 +145,135 @@ pub(super) fn used_own_db() -> Error {
     Error::refused(ErrorKind::Misuse, message)
 }
 
-pub(super) struct CallPilot<'a, D: Driver> {
-    call: &'a Call<'a, D>,
-    session: &'a mut Session,
+impl<'a> Retries<'a> {
+    /// Makes attempts until one succeeds or the policy stops.
+    pub fn run<'r, T, E, A, F>(
+        &'r mut self,
+        observer: &'r Observer,
+        mut attempt: A,
+    ) -> Retrying<Hooks<'r, 'a>, ServiceFn<A>, Earlier, F, Failed<E>>
+    where
+        A: FnMut(Earlier) -> F,
+        F: Future<Output = Result<T, Failed<E>>>,
+    {
+        let first = Earlier::default();
+        Retrying::new(attempt(first), Hooks { retries: self, observer }, service_fn(attempt), first)
+    }
+
+    /// Whether an attempt so far may have been applied.
+    pub fn outcome(&self) -> Outcome {
+        self.policy.outcome()
+    }
+
+    pub fn reruns_deadlocks(&self) -> bool {
+        self.policy.reruns_deadlocks(&self.request)
+    }
+
+    /// The call has ended, and surely stored nothing.
+    pub fn stored_nothing(&mut self) {
+        self.write.retract();
+    }
+
+    /// Ends a call that never got to its first attempt.
+    #[cold]
+    pub fn turn_away(&mut self, error: Error) -> Error {
+        let outcome = if error.observed().key_unread { Outcome::Unknown } else { error.outcome() };
+        let labels = self.policy.labels(&self.request);
+        telemetry::stop(labels, 0, None, Some(error.failure()), Stop::TurnedAway, outcome);
+        self.report_as(
+            Report { outcome, stop: Some(Stop::TurnedAway), ..self.policy.report() },
+            &error,
+        );
+        error
+    }
+
+    pub fn stop(&mut self, stop: Stop) {
+        self.policy.stop(&self.request, stop);
+    }
+
+    /// Ends a failed call, and writes its story into `error`. `also` is what the call did beside its attempts.
+    pub fn report(&mut self, error: &Error, also: Outcome) {
+        let report = self.policy.report();
+        self.report_as(Report { outcome: report.outcome.max(also), ..report }, error);
+    }
+
+    fn report_as(&mut self, mut report: Report, error: &Error) {
+        if report.outcome == Outcome::NotApplied {
+            self.stored_nothing();
+        }
+        // A body may pass this error up as its own, after other writes that no rollback undoes.
+        if context::body().is_some_and(|body| body.writes.count() > 0) {
+            report.outcome = Outcome::Unknown;
+        }
+        error.offer_report(report);
+    }
 }
 
-impl<D: Driver, E> Pilot<Try, Box<Failed<E>>> for CallPilot<'_, D> {
-    // Our errors say themselves whether they are final.
-    fn failed(
-        &mut self,
-        next: &mut Try,
-        failed: &Box<Failed<E>>,
-        _given_up_below: bool,
-    ) -> Verdict {
-        let Self { call, session } = self;
-        let failure = failed.error.failure();
-        let facts = Facts {
-            in_transaction: call.in_transaction_scope,
-            idempotent: failed.facts.idempotent
-                || call.handle.is_some_and(|handle| handle.idempotent),
-            atomic: call.handle.is_some_and(|handle| handle.atomic),
-            ..failed.facts
+/// Shows the policy the stand-in, and the error inside a failed attempt.
+pub(super) struct Hooks<'r, 'a> {
+    retries: &'r mut Retries<'a>,
+    observer: &'r Observer,
+}
+
+impl<E> RetryHooks<Earlier, Failed<E>> for Hooks<'_, '_> {
+    // Our errors say themselves whether they are final. A layer inside a body has no say.
+    fn failed(&mut self, earlier: &mut Earlier, failed: &Failed<E>, _: bool) -> Verdict {
+        let Retries { policy, request, .. } = self.retries;
+        let verdict = policy.failed(request, &failed.error, false);
+        self.observer.set_outcome(policy.outcome());
+        let reason = failed.error.failure().reason;
+        *earlier = Earlier {
+            attempts: request.envelope.retries_made,
+            force_read_only: request.envelope.force_read_only,
+            lost_conflict: reason.is_conflict(),
+            lost_deadlock: reason == Reason::Deadlock && policy.reruns_deadlocks(request),
         };
-        next.number = next.number.saturating_add(1);
-        next.force_read_only |= facts.kind == Kind::Read && failure.effect == Effect::Unknown;
-        let queued = call.transaction_id.is_some() && call.db.gates.orders(failure);
-        let labels = Labels {
-            commit_in_doubt: failed.error.kind() == ErrorKind::CommitUnknown,
-            ..call.labels()
-        };
-        session.failed(&call.config, &facts, failed.keyword.as_deref(), queued, labels)
+        verdict
     }
 
-    fn resume(&mut self, _: &Try) -> Result<(), Stop> {
-        telemetry::attempt(D::DIALECT);
-        Ok(())
+    fn resume(&mut self, _: &Earlier) -> Result<(), Stop> {
+        RetryHooks::<_, Error>::resume(&mut self.retries.policy, &self.retries.request)
     }
 
-    fn abandoned(&mut self, _: &Try, stop: Stop) {
-        self.session.abandoned(&self.call.config, stop, self.call.labels());
+    fn abandoned(&mut self, _: &Earlier, stop: Stop) {
+        self.retries.stop(stop);
+    }
+
+    fn gave_up(&mut self, _: &Earlier, _: &mut Failed<E>) {
+        context::give_up();
     }
 }
 
-impl<D: Driver> Shared<D> {
-    /// Ends one of our waits at `deadline`, before any work is sent.
-    pub(super) async fn until<T>(
-        &self,
-        deadline: Option<Instant>,
-        wait: impl Future<Output = Result<T, Error>> + Unpin,
-    ) -> Result<T, Error> {
-        let Some(deadline) = deadline else { return wait.await };
-        let late = |_| {
-            Err(self.pool.outage().map_or_else(
-                || unavailable("the deadline passed while the call waited its turn"),
-                Error::into_final,
-            ))
-        };
-        Box::pin(timeout_at(deadline, wait)).await.unwrap_or_else(late)
+impl Request for StandIn<'_> {
+    fn dialect(&self) -> Dialect {
+        self.dialect
+    }
+
+    fn sql(&self) -> Option<&str> {
+        self.statement.map(|(sql, _)| sql)
+    }
+
+    fn summary(&self) -> Option<&Summary> {
+        self.statement.map(|(_, summary)| summary)
+    }
+
+    fn is_idempotent(&self) -> bool {
+        self.handle.is_some_and(|handle| handle.idempotent)
+    }
+
+    fn is_atomic(&self) -> bool {
+        self.handle.is_some_and(|handle| handle.atomic)
+    }
+
+    fn request_id(&self) -> Option<&str> {
+        self.handle?.request_id.as_deref()
+    }
+
+    fn envelope(&self) -> Option<&Envelope> {
+        Some(&self.envelope)
+    }
+
+    fn envelope_mut(&mut self) -> Option<&mut Envelope> {
+        Some(&mut self.envelope)
     }
 }

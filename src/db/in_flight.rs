@@ -4,8 +4,8 @@ use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
 
 use tokio::sync::Notify;
 
-use super::pool::unavailable;
-use crate::{Error, telemetry};
+use crate::failure::Error;
+use crate::telemetry;
 
 pub(super) struct InFlight {
     calls: AtomicUsize,
@@ -31,9 +31,9 @@ impl InFlight {
         telemetry::gauge("db_retry_calls_in_flight", 1);
         let admitted = Admitted(self);
         if self.is_closed.load(SeqCst) {
-            Err(unavailable("the Db is closed"))
+            Err(Error::unavailable("the Db is closed"))
         } else if ahead >= self.limit {
-            Err(unavailable("too many calls are waiting for the database"))
+            Err(Error::unavailable("too many calls are waiting for the database"))
         } else {
             Ok(admitted)
         }

@@ -1,17 +1,15 @@
-//! The ready-made stack over a driver, written once for all of them.
+//! The services and the retry policy, assembled, with whole transactions and commit checks.
 
-pub(crate) mod ambient;
 mod builder;
 mod call;
 mod commit;
-mod control;
-mod driver;
-mod habits;
 mod in_flight;
-mod layers;
+mod logins;
+mod migration_hints;
 mod options;
-mod pool;
 mod queue;
+mod raw;
+mod rehearsal;
 mod statement;
 mod transaction;
 
@@ -21,18 +19,19 @@ use std::sync::Arc;
 pub use builder::DbBuilder;
 #[cfg(feature = "ledger")]
 pub use commit::Ledger;
-pub use driver::{Driver, Operation, TextRows};
-pub use layers::{Attempt, AttemptService};
-pub use options::{Isolation, TxOptions};
-pub use pool::{Availability, RawConnection};
-#[cfg(feature = "sqlx")]
-pub(crate) use pool::{Borrowed, ForeignPool};
+pub use options::TxOptions;
+pub use raw::RawConnection;
 #[cfg(feature = "ledger")]
-pub use transaction::{IdempotencyKey, Idempotent};
+pub use transaction::{IdempotencyKey, Idempotent, IntoIdempotencyKey, Scoped, Unscoped};
 pub use transaction::{Rerunnable, Tx};
 
-use crate::policy::Config;
-use crate::{LiveSettings, Rules};
+use crate::attempt::until;
+use crate::config::Config;
+use crate::failure::{Error, ErrorKind};
+use crate::policy::RetryPolicy;
+use crate::request::Envelope;
+use crate::rules::Rules;
+use crate::service::{Driver, Pool, Stats};
 
 /// A pool of connections whose statements and transactions are retried when that is safe.
 /// Clones are cheap and share everything.
@@ -43,6 +42,7 @@ use crate::{LiveSettings, Rules};
 /// | run a transaction | [`transaction`](Self::transaction), [`transaction_with`](Self::transaction_with) |
 /// | run work once for each key | [`idempotent`](Self::idempotent) |
 /// | change what one call retries | [`with_rules`](Self::with_rules), [`assume_idempotent`](Self::assume_idempotent) |
+/// | set a tenant or a role | [`with_setting`](Self::with_setting) |
 /// | check health and shut down | [`stats`](Self::stats), [`close`](Self::close) |
 ///
 /// With sqlx, `&Db` goes where `&Pool` went:
@@ -64,42 +64,24 @@ pub struct Db<D: Driver> {
 }
 
 struct Shared<D: Driver> {
-    pool: pool::Pool<D>,
+    policy: RetryPolicy,
+    pool: Arc<Pool<D>>,
     address: Option<String>,
-    config: Config,
-    settings: LiveSettings,
-    limits: pool::Limits,
-    layers: Option<AttemptService>,
     in_flight: in_flight::InFlight,
-    gates: queue::Gates,
+    sites: queue::Sites,
     keys: queue::KeyedQueues,
     checks: commit::Checks,
+    rehearsal: rehearsal::Rehearsal,
 }
 
 /// What one clone of a `Db` has of its own.
 #[derive(Clone, Default)]
 struct Handle {
-    route: Option<ambient::Route>,
+    envelope: Envelope,
     config: Option<Config>,
     request_id: Option<Arc<str>>,
     idempotent: bool,
     atomic: bool,
-}
-
-/// A snapshot of a [`Db`], for a health route.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct Stats {
-    /// Whether the server takes logins. Always `Up` over a pool of your own.
-    pub availability: Availability,
-    /// Calls that are running or waiting.
-    pub calls: usize,
-    /// Transactions that wait at a contention gate.
-    pub queued: usize,
-    /// Open connections.
-    pub connections: usize,
-    /// Open connections that are not lent out.
-    pub idle_connections: usize,
 }
 
 impl<D: Driver> Db<D> {
@@ -117,6 +99,30 @@ impl<D: Driver> Db<D> {
     #[must_use]
     pub fn with_rules(&self, rules: Rules) -> Self {
         self.derive(|handle| handle.config = Some(Config::fixed(rules)))
+    }
+
+    /// A clone whose statements and transactions all run under a session setting, such as the
+    /// tenant for row-level security. The setting holds for reruns and behind a pooler, and never
+    /// reaches another caller. `value` is always data.
+    ///
+    /// | Database | `name` is | SQL reads it with |
+    /// |---|---|---|
+    /// | PostgreSQL | any setting, such as `app.tenant`, `role` or `search_path` | `current_setting('app.tenant')` |
+    /// | MySQL | a user variable, or a system variable after `@@` | `@app.tenant` |
+    /// | SQL Server | a key of the session's context | `SESSION_CONTEXT(N'app.tenant')` |
+    ///
+    /// SQLite has no settings, so there each call fails.
+    ///
+    /// ```
+    /// # #[cfg(feature = "sqlx-postgres")]
+    /// async fn count_notes(db: &tower_db_retry::PgDb, tenant: i64) -> sqlx::Result<i64> {
+    ///     let db = db.with_setting("app.tenant", tenant);
+    ///     sqlx::query_scalar("select count(*) from notes").fetch_one(&db).await
+    /// }
+    /// ```
+    #[must_use]
+    pub fn with_setting(&self, name: impl Into<String>, value: impl fmt::Display) -> Self {
+        self.derive(|handle| handle.envelope.add_setting(name.into(), value.to_string()))
     }
 
     /// A clone whose log events carry your id for the request.
@@ -139,34 +145,35 @@ impl<D: Driver> Db<D> {
         self.derive(|handle| handle.atomic = true)
     }
 
-    /// Lends the driver's own connection, for `COPY`, a migration tool and the like.
+    /// Lends the driver's own connection, for a migration tool and the like. It has no retries and
+    /// no guards, so a clone with a [setting](Self::with_setting) refuses.
     #[doc(alias = "acquire")]
     pub async fn raw_connection(&self) -> Result<RawConnection<D>, D::Error> {
-        let _call = call::Call::admit(self, true)?;
-        let mut lease = self.shared.pool.acquire(&self.shared.limits).await?;
-        lease.retired = true;
+        let (call, mut retries) = call::Call::admit(self, None, true);
+        let call = call.map_err(|error| retries.turn_away(error))?;
+        if call.settings.is_some() {
+            let message = "a raw connection would not have this clone's settings";
+            return Err(retries.turn_away(Error::refused(ErrorKind::Misuse, message)).into());
+        }
+        let pool = &self.shared.pool;
+        let lease = until(call.deadline, pool.acquire(call.waits_for_server)).await;
+        let mut lease = lease
+            .unwrap_or_else(|| Err(pool.late("no connection came free before the deadline")))?;
+        lease.retire();
         Ok(RawConnection(lease))
     }
 
-    /// The state of the pool, the gates and the breaker.
+    /// The state of the pool, the queues and the breaker.
     pub fn stats(&self) -> Stats {
-        let Shared { pool, in_flight, gates, .. } = &*self.shared;
-        let (connections, idle_connections) = pool.size();
-        let availability = pool.availability();
-        Stats {
-            availability,
-            calls: in_flight.count(),
-            queued: gates.queued(),
-            connections,
-            idle_connections,
-        }
+        let Shared { pool, in_flight, sites, .. } = &*self.shared;
+        Stats { calls: in_flight.count(), queued: sites.queued(), ..pool.stats() }
     }
 
     /// Turns new calls away, lets those in flight finish, and closes the connections. It waits
     /// for at most the [`acquire_timeout`](DbBuilder::acquire_timeout), and says whether all finished.
     pub async fn close(&self) -> bool {
-        let Shared { pool, in_flight, limits, .. } = &*self.shared;
-        let drained = tokio::time::timeout(limits.acquire, in_flight.drain()).await.is_ok();
+        let Shared { pool, in_flight, .. } = &*self.shared;
+        let drained = tokio::time::timeout(pool.limits.acquire, in_flight.drain()).await.is_ok();
         pool.close().await;
         drained
     }
@@ -174,14 +181,12 @@ impl<D: Driver> Db<D> {
     /// For after a change of schema, which leaves their prepared statements out of date.
     #[cfg(feature = "sqlx")]
     pub(crate) fn renew_connections(&self) {
-        if let pool::Pool::Own(pool) = &self.shared.pool {
-            pool.renew_all();
-        }
+        self.shared.pool.renew_connections();
     }
 
     #[cfg(feature = "axum")]
-    pub(crate) fn on_route(&self, route: ambient::Route) -> Self {
-        self.derive(|handle| handle.route = Some(route))
+    pub(crate) fn on_route(&self, route: Arc<crate::context::Route>) -> Self {
+        self.derive(|handle| handle.envelope.route = Some(route))
     }
 
     fn derive(&self, change: impl FnOnce(&mut Handle)) -> Self {

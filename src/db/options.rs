@@ -1,19 +1,8 @@
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher, Hash};
-use std::time::Duration;
+use std::sync::Arc;
 
-/// A transaction's isolation level. SQLite is always serializable.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum Isolation {
-    /// `READ COMMITTED`.
-    ReadCommitted,
-    /// `REPEATABLE READ`.
-    RepeatableRead,
-    /// SQL Server's `SNAPSHOT`. Elsewhere, `REPEATABLE READ`.
-    Snapshot,
-    /// `SERIALIZABLE`.
-    Serializable,
-}
+use super::commit::Key;
+use crate::engine::{Isolation, Mode};
 
 /// How to run a transaction. The default is the server's isolation level, read-write.
 ///
@@ -27,13 +16,10 @@ pub enum Isolation {
 #[derive(Clone, Debug, Default)]
 #[must_use]
 pub struct TxOptions {
-    pub(crate) isolation: Option<Isolation>,
-    pub(crate) read_only: bool,
-    pub(crate) immediate: bool,
-    pub(crate) guarded: bool,
-    pub(crate) contention_keys: Vec<u64>,
-    /// Under an idempotency key: its queue, and how long to wait there. The body then writes its own ledger row.
-    pub(crate) key: Option<(u64, Duration)>,
+    pub(super) mode: Mode,
+    pub(super) guarded: bool,
+    pub(super) contention_keys: Vec<u64>,
+    pub(super) key: Option<Arc<Key>>,
 }
 
 impl TxOptions {
@@ -44,17 +30,17 @@ impl TxOptions {
 
     /// Sets the isolation level.
     pub fn isolation(self, isolation: Isolation) -> Self {
-        Self { isolation: Some(isolation), ..self }
+        Self { mode: Mode { isolation: Some(isolation), ..self.mode }, ..self }
     }
 
     /// Rejects writes. SQL Server has no such mode, so there only plain reads are sent.
     pub fn read_only(self) -> Self {
-        Self { read_only: true, ..self }
+        Self { mode: Mode { read_only: true, ..self.mode }, ..self }
     }
 
     /// On SQLite, takes the write lock at the start (`BEGIN IMMEDIATE`). Elsewhere it does nothing.
     pub fn immediate(self) -> Self {
-        Self { immediate: true, ..self }
+        Self { mode: Mode { immediate: true, ..self.mode }, ..self }
     }
 
     /// Queues behind this `Db`'s other transactions with an equal key, such as an account's id.

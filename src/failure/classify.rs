@@ -1,7 +1,7 @@
 use std::convert::Infallible;
 use std::error::Error as StdError;
 
-use super::{Effect, Failure};
+use super::{Effect, Error, Failure, Report};
 
 /// An error that can say what [`Failure`] it stands for.
 ///
@@ -48,6 +48,30 @@ pub trait Classify {
     /// Only tower's own `Retry` needs this, and only for requests declared idempotent. It
     /// always returns the last error, where [`RetryLayer`](crate::RetryLayer) returns the one in doubt.
     fn mark_unknown(&mut self) {}
+
+    /// Records that a retry layer has given up, so that a layer above it does not start again.
+    /// Pass the call on to the [`Failure`] that your error holds.
+    ///
+    /// Only stacked layers need this, and only if the request is not a
+    /// [`Statement`](crate::Statement) and either a spawned task lies between them or the outer
+    /// one is tower's own `Retry`.
+    fn mark_given_up(&mut self) {}
+
+    #[doc(hidden)]
+    fn ours(&self) -> Option<&Error> {
+        Error::find(self.as_dyn()?)
+    }
+
+    #[doc(hidden)]
+    fn record(&mut self, _report: Report) {}
+
+    #[doc(hidden)]
+    fn from_ours(_error: Error) -> Option<Self>
+    where
+        Self: Sized,
+    {
+        None
+    }
 }
 
 /// Reads one error of a chain, if it is of a type that the user named.
@@ -68,6 +92,14 @@ impl Classify for Failure {
 
     fn mark_unknown(&mut self) {
         self.effect = Effect::Unknown;
+    }
+
+    fn mark_given_up(&mut self) {
+        self.is_final = true;
+    }
+
+    fn from_ours(error: Error) -> Option<Self> {
+        Some(error.failure())
     }
 }
 

@@ -1,6 +1,6 @@
 use std::fmt;
 
-use crate::Dialect;
+use crate::dialect::Dialect;
 
 /// A server's error code. It keeps its dialect: 1205 is a deadlock on SQL Server
 /// and a lock timeout on MySQL.

@@ -5,9 +5,10 @@ use std::sync::{Arc, Mutex, OnceLock};
 
 use tower::BoxError;
 
-use super::{Classify, Effect, Failure, Reason, Stop};
+use super::{Classify, Effect, Failure, Observed, Outcome, Reason, Stop};
+use crate::lock::lock;
 
-/// A failed `Db` call: what failed, whether the work was applied, and what was tried.
+/// A failed call: what failed, whether the work was applied, and what was tried.
 ///
 /// Where an interface fixes the error type, as sqlx's does, this travels inside that type.
 /// Get it back with `Error::from` or [`Error::find`]. The driver's error is its `source()`.
@@ -25,42 +26,29 @@ struct Inner {
     kind: ErrorKind,
     failure: Failure,
     message: Option<Cow<'static, str>>,
-    source: Option<BoxError>,
-    /// An earlier attempt may have been applied.
-    follows_doubt: bool,
+    source: Option<Arc<BoxError>>,
+    observed: Observed,
     shared: Arc<Shared>,
 }
 
-/// Links an error that a transaction's body was given to the runner, which cannot look
-/// inside the body's own error type.
+/// What an error has in common with its snapshot. A transaction's runner cannot look inside the
+/// body's own error type, so this is how the call's report gets there.
 #[derive(Default)]
 struct Shared {
     report: OnceLock<Report>,
-    /// The driver's error, handed back when the body drops it.
-    dropped: Mutex<Option<BoxError>>,
+    /// The snapshot's hold on the driver's error.
+    source: Mutex<Option<Arc<BoxError>>>,
 }
-
-/// Says whether any call of one HTTP request may have written, so far.
-pub(crate) type Witness = Arc<dyn Fn() -> bool + Send + Sync>;
 
 /// How a call ended.
 #[derive(Clone)]
-pub(crate) struct Report {
-    pub outcome: Outcome,
-    pub attempts: u32,
-    pub failures: Vec<Failure>,
-    pub stop: Option<Stop>,
-    /// `None` if the call was not part of a watched HTTP request.
-    pub request_wrote: Option<Witness>,
-}
-
-/// Whether a failed call changed the database.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum Outcome {
-    /// Nothing was stored. Repeating the call is safe.
-    NotApplied,
-    /// The work, or part of it, may be stored.
-    Unknown,
+pub struct Report {
+    pub(crate) outcome: Outcome,
+    pub(crate) attempts: u32,
+    pub(crate) failures: Vec<Failure>,
+    pub(crate) stop: Option<Stop>,
+    /// No layer above may retry it.
+    pub(crate) is_final: bool,
 }
 
 /// The broad kind of an [`Error`].
@@ -83,19 +71,14 @@ pub enum ErrorKind {
     KeyReused,
     /// Another call with this idempotency key is still running.
     KeyBusy,
+    /// The work under this idempotency key was applied, but its stored result cannot be read.
+    ResultUnreadable,
 }
 
 impl Error {
     /// Wraps a driver's error whose meaning the caller has worked out.
     pub fn classified(failure: Failure, error: impl Into<BoxError>) -> Self {
-        Self(Box::new(Inner {
-            kind: ErrorKind::Database,
-            failure,
-            message: None,
-            source: Some(error.into()),
-            follows_doubt: false,
-            shared: Arc::default(),
-        }))
+        Self::bare(ErrorKind::Database, failure).with_source(error)
     }
 
     /// The broad kind.
@@ -110,11 +93,7 @@ impl Error {
 
     /// Whether the call, over all its attempts, may have changed the database.
     pub fn outcome(&self) -> Outcome {
-        match self.report() {
-            Some(report) => report.outcome,
-            None if self.0.failure.effect == Effect::Unknown => Outcome::Unknown,
-            None => Outcome::NotApplied,
-        }
+        self.report().map_or(self.0.failure.effect.outcome(), |report| report.outcome)
     }
 
     /// How many attempts the call made.
@@ -131,38 +110,21 @@ impl Error {
     pub fn stop(&self) -> Option<Stop> {
         self.report()?.stop
     }
-
-    pub(crate) fn with_effect(mut self, effect: Effect) -> Self {
-        self.0.failure.effect = effect;
-        self
-    }
-
-    /// The driver's error, if no retry layer has had anything to say of it.
-    pub(crate) fn bare_source(&self) -> Option<&(dyn StdError + 'static)> {
-        self.source().filter(|_| self.report().is_none() && !self.0.follows_doubt)
-    }
-
-    pub(crate) fn report(&self) -> Option<&Report> {
-        self.0.shared.report.get()
-    }
 }
 
 impl Error {
+    fn bare(kind: ErrorKind, failure: Failure) -> Self {
+        let (observed, shared) = Default::default();
+        Self(Box::new(Inner { kind, failure, message: None, source: None, observed, shared }))
+    }
+
     /// An error of our own. `message` must hold no SQL and no value.
     pub(crate) fn new(
         kind: ErrorKind,
         failure: Failure,
         message: impl Into<Cow<'static, str>>,
     ) -> Self {
-        let message = Some(message.into());
-        Self(Box::new(Inner {
-            kind,
-            failure,
-            message,
-            source: None,
-            follows_doubt: false,
-            shared: Arc::default(),
-        }))
+        Self::bare(kind, failure).with_message(message)
     }
 
     /// Work that we declined to send.
@@ -170,8 +132,20 @@ impl Error {
         Self::new(kind, Failure::new(Reason::Other, Effect::NotSent), message)
     }
 
+    /// A wait of ours ended before any work was sent.
+    pub(crate) fn unavailable(message: &'static str) -> Self {
+        let failure = Failure::new(Reason::Throttled, Effect::NotSent);
+        Self::new(ErrorKind::Unavailable, failure, message).into_final()
+    }
+
+    pub(crate) fn kept_changes() -> Self {
+        let message =
+            "the rollback left changes that it cannot undo, as in a table that has no transactions";
+        Self::refused(ErrorKind::Misuse, message).with_effect(Effect::Unknown)
+    }
+
     pub(crate) fn with_source(mut self, source: impl Into<BoxError>) -> Self {
-        self.0.source = Some(source.into());
+        self.0.source = Some(Arc::new(source.into()));
         self
     }
 
@@ -185,6 +159,11 @@ impl Error {
         self
     }
 
+    pub(crate) fn with_effect(mut self, effect: Effect) -> Self {
+        self.0.failure.effect = effect;
+        self
+    }
+
     pub(crate) fn with_message(mut self, message: impl Into<Cow<'static, str>>) -> Self {
         self.0.message = Some(message.into());
         self
@@ -195,63 +174,96 @@ impl Error {
         self
     }
 
-    /// The first report stands.
-    pub(crate) fn set_report(&self, report: Report) {
+    pub(crate) fn into_commit_unknown(self) -> Self {
+        self.with_kind(ErrorKind::CommitUnknown)
+            .with_reason(Reason::CommitUnknown)
+            .with_effect(Effect::Unknown)
+            .with_message(
+                "COMMIT got no sure answer, and no check could tell whether it took effect",
+            )
+    }
+
+    pub(crate) fn observed(&self) -> &Observed {
+        &self.0.observed
+    }
+
+    pub(crate) fn observing(mut self, note: impl FnOnce(&mut Observed)) -> Self {
+        note(&mut self.0.observed);
+        self
+    }
+
+    pub(crate) fn report(&self) -> Option<&Report> {
+        self.0.shared.report.get()
+    }
+
+    /// A final report stands, except that doubt is never withdrawn.
+    pub(crate) fn set_report(&mut self, mut report: Report) {
+        if let Some(earlier) = self.report() {
+            if earlier.is_final {
+                report = Report { outcome: earlier.outcome.max(report.outcome), ..earlier.clone() };
+            }
+            self.0.shared = Arc::default();
+        }
         self.0.shared.report.get_or_init(|| report);
     }
 
-    pub(crate) fn receipt(&self) -> Receipt {
-        let Inner { kind, failure, message, source, shared, .. } = &*self.0;
-        Receipt {
+    /// For an error that is only borrowed. An earlier report stands.
+    pub(crate) fn offer_report(&self, report: Report) {
+        self.0.shared.report.get_or_init(|| report);
+    }
+
+    pub(crate) fn snapshot(&self) -> Snapshot {
+        let Inner { kind, failure, message, source, observed, shared } = &*self.0;
+        lock(&shared.source).clone_from(source);
+        Snapshot {
             kind: *kind,
             failure: *failure,
             message: message.clone(),
             source_text: source.as_ref().map(ToString::to_string),
+            observed: observed.clone(),
             shared: shared.clone(),
         }
     }
 
     pub(crate) fn take_source(&mut self) -> Option<BoxError> {
-        self.0.source.take()
+        let source = self.0.source.take()?;
+        lock(&self.0.shared.source).take();
+        Arc::into_inner(source)
     }
 }
 
 /// What a transaction keeps of an error that it gave to its body.
-pub(crate) struct Receipt {
+pub(crate) struct Snapshot {
     kind: ErrorKind,
     pub failure: Failure,
     message: Option<Cow<'static, str>>,
     source_text: Option<String>,
+    observed: Observed,
     shared: Arc<Shared>,
 }
 
-impl Receipt {
-    /// The same error again: with the driver's own if the body dropped it, else with its text.
-    pub fn reissue(&self) -> Error {
-        let dropped = self.shared.dropped.lock().ok().and_then(|mut slot| slot.take());
+impl Snapshot {
+    /// The same error again. The driver's error has one owner, who may take it by value, so while
+    /// an earlier copy lives this one has only its text.
+    pub fn to_error(&self) -> Error {
+        let held = lock(&self.shared.source);
+        let unowned = held.as_ref().filter(|source| Arc::strong_count(source) == 1).cloned();
+        let text = || self.source_text.clone().map(|text| Arc::new(text.into()));
         Error(Box::new(Inner {
             kind: self.kind,
             failure: self.failure,
             message: self.message.clone(),
-            source: dropped.or_else(|| self.source_text.clone().map(BoxError::from)),
-            follows_doubt: false,
+            source: unowned.or_else(text),
+            observed: self.observed.clone(),
             shared: self.shared.clone(),
         }))
-    }
-}
-
-impl Drop for Inner {
-    fn drop(&mut self) {
-        if let (Some(source), Ok(mut slot)) = (self.source.take(), self.shared.dropped.lock()) {
-            slot.get_or_insert(source);
-        }
     }
 }
 
 impl Classify for Error {
     fn classify(&self) -> Option<Failure> {
         let mut failure = self.0.failure;
-        if let Some(report) = self.report() {
+        if let Some(report) = self.report().filter(|report| report.is_final) {
             failure.is_final = true;
             failure.effect = match report.outcome {
                 Outcome::Unknown => Effect::Unknown,
@@ -262,12 +274,33 @@ impl Classify for Error {
     }
 
     fn mark_unknown(&mut self) {
-        self.0.follows_doubt = true;
         self.0.failure.effect = Effect::Unknown;
-        if let Some(report) = self.report() {
-            let report = Report { outcome: Outcome::Unknown, ..report.clone() }.into();
-            self.0.shared = Arc::new(Shared { report, dropped: Mutex::default() });
-        }
+        let report = self.report().cloned().unwrap_or_else(|| Report::of_one(self.0.failure));
+        self.set_report(Report { outcome: Outcome::Unknown, ..report });
+    }
+
+    fn mark_given_up(&mut self) {
+        self.0.failure.is_final = true;
+    }
+
+    fn ours(&self) -> Option<&Error> {
+        Some(self)
+    }
+
+    fn record(&mut self, report: Report) {
+        self.set_report(report);
+    }
+
+    fn from_ours(error: Error) -> Option<Self> {
+        Some(error)
+    }
+}
+
+impl Report {
+    /// One attempt, which a layer above may yet retry.
+    pub(crate) fn of_one(failure: Failure) -> Self {
+        let outcome = failure.effect.outcome();
+        Self { outcome, attempts: 1, failures: vec![failure], stop: None, is_final: false }
     }
 }
 
@@ -278,7 +311,8 @@ impl fmt::Display for Error {
             (Some(message), None) => f.write_str(message)?,
             (None, _) => self.0.failure.fmt(f)?,
         }
-        let Some(report) = self.report() else { return Ok(()) };
+        let has_outcome = self.0.kind != ErrorKind::ResultUnreadable;
+        let Some(report) = self.report().filter(|_| has_outcome) else { return Ok(()) };
         write!(f, "; {}", report.outcome)?;
         let stop =
             report.stop.filter(|_| self.0.failure.reason != Reason::Other || report.attempts > 1);
@@ -302,25 +336,6 @@ impl fmt::Debug for Error {
 
 impl StdError for Error {
     fn source(&self) -> Option<&(dyn StdError + 'static)> {
-        self.0.source.as_deref().map(|source| source as _)
-    }
-}
-
-impl Outcome {
-    /// The name used in logs and HTTP responses: `not_applied` or `unknown`.
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::NotApplied => "not_applied",
-            Self::Unknown => "unknown",
-        }
-    }
-}
-
-impl fmt::Display for Outcome {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(match self {
-            Self::NotApplied => "not applied",
-            Self::Unknown => "outcome unknown",
-        })
+        self.0.source.as_deref().map(|source| source.as_ref() as _)
     }
 }

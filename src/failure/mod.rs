@@ -4,6 +4,8 @@ mod classify;
 mod code;
 mod error;
 mod foreign;
+mod observed;
+mod outcome;
 mod stop;
 mod tables;
 
@@ -13,11 +15,16 @@ use std::time::Duration;
 pub use classify::Classify;
 pub(crate) use classify::{Downcast, downcast};
 pub use code::Code;
-pub use error::{Error, ErrorKind, Outcome};
+pub(crate) use error::Report;
 #[cfg(feature = "db")]
-pub(crate) use error::{Receipt, Report, Witness};
+pub(crate) use error::Snapshot;
+pub use error::{Error, ErrorKind};
 pub(crate) use foreign::classify_chain;
+pub(crate) use observed::{Observed, Sender};
+pub use outcome::Outcome;
 pub use stop::Stop;
+
+use crate::dialect::Dialect;
 
 /// Why an attempt failed. Rules can name a reason in place of a code.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -87,6 +94,12 @@ pub enum Effect {
     Unknown,
 }
 
+impl Effect {
+    pub(crate) fn outcome(self) -> Outcome {
+        if self == Self::Unknown { Outcome::Unknown } else { Outcome::NotApplied }
+    }
+}
+
 /// What the retry decision knows about an error.
 ///
 /// A server's code gives the rest through [`From<Code>`](Code):
@@ -100,7 +113,7 @@ pub enum Effect {
 /// let refused = Failure::new(Reason::Connection, Effect::NotSent);
 /// assert_eq!(refused.code, None);
 /// ```
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Eq)]
 #[non_exhaustive]
 pub struct Failure {
     /// The server's code, if it sent one.
@@ -143,9 +156,22 @@ impl Failure {
     }
 
     /// We stopped waiting for a reply. SQL Server's drivers give that a number, which rules name.
-    pub(crate) fn client_timeout(dialect: crate::Dialect) -> Self {
-        let code = (dialect == crate::Dialect::MsSql).then(|| Code::mssql(-2));
+    pub(crate) fn client_timeout(dialect: Dialect) -> Self {
+        let code = (dialect == Dialect::MsSql).then(|| Code::mssql(-2));
         Self { code, ..Self::new(Reason::Timeout, Effect::Unknown) }
+    }
+
+    pub(crate) fn number(&self) -> Option<i32> {
+        self.code?.number()
+    }
+
+    pub(crate) fn has_sqlstate(&self, sqlstate: &str) -> bool {
+        self.code.is_some_and(|code| code.sqlstate() == Some(sqlstate))
+    }
+
+    /// Whether the server turned a login away for its password or its user.
+    pub(crate) fn is_refused_password(&self) -> bool {
+        self.code.is_some_and(tables::is_refused_password)
     }
 
     /// How long the server asks clients to stay away.
@@ -156,6 +182,13 @@ impl Failure {
     /// Whether a unique key rejected the write.
     pub(crate) fn is_duplicate_key(&self) -> bool {
         self.code.is_some_and(tables::is_duplicate_key)
+    }
+}
+
+/// Compares the public fields.
+impl PartialEq for Failure {
+    fn eq(&self, other: &Self) -> bool {
+        (self.code, self.reason, self.effect) == (other.code, other.reason, other.effect)
     }
 }
 

@@ -22,6 +22,8 @@ pub enum Stop {
     NoRule,
     /// The rule's retries are used up.
     RetriesUsedUp,
+    /// The work broke its connection each time that it ran.
+    BreaksConnection,
     /// The next wait would pass the deadline.
     Deadline,
     /// The shared retry budget is spent.
@@ -47,6 +49,7 @@ impl Stop {
             Self::GivenUpBelow => "given up below",
             Self::NoRule => "no rule",
             Self::RetriesUsedUp => "retries used up",
+            Self::BreaksConnection => "breaks its connection",
             Self::Deadline => "deadline",
             Self::Budget => "budget",
             Self::Cancelled => "cancelled",

@@ -6,7 +6,7 @@ use std::time::Duration;
 use super::Code;
 use super::Effect::{self, Undone, Unknown};
 use super::Reason::{self, *};
-use crate::Dialect;
+use crate::dialect::Dialect;
 
 pub(super) fn look_up(code: Code) -> (Reason, Effect) {
     let number = code.number().unwrap_or_default();
@@ -93,6 +93,8 @@ fn mssql(number: i32) -> (Reason, Effect) {
         4060 | 4221 | 42108 | 42109 => (Failover, Undone),
         // Azure ends the session with these, and promises no rollback.
         615 | 40020 | 40143 | 40166 | 40197 | 40540 | 40613 => (Failover, Unknown),
+        // A replica changed roles during COMMIT.
+        3303 => (Failover, Unknown),
         40501 => (Throttled, Unknown),
         40549..=40553 => (Other, Unknown),
         10928 | 10929 | 10936 | 49918..=49920 => (Throttled, Undone),
@@ -114,5 +116,14 @@ pub(super) fn is_duplicate_key(code: Code) -> bool {
         Dialect::MySql => matches!(code.number(), Some(1022 | 1062 | 1586)),
         Dialect::Sqlite => matches!(code.number(), Some(1555 | 2067)),
         Dialect::MsSql => matches!(code.number(), Some(2601 | 2627)),
+    }
+}
+
+pub(super) fn is_refused_password(code: Code) -> bool {
+    match code.dialect() {
+        Dialect::Postgres => matches!(code.sqlstate(), Some("28P01" | "28000")),
+        Dialect::MySql => code.number() == Some(1045),
+        Dialect::Sqlite => false,
+        Dialect::MsSql => code.number() == Some(18456),
     }
 }

@@ -4,8 +4,10 @@ use tower::Service;
 use tower_layer::Layer;
 
 use super::future::{ResponseFuture, Retrying, inner_accessors};
-use crate::policy::{Config, policy_options};
-use crate::{Classify, ConnectPolicy, ConnectRules, LiveSettings};
+use crate::config::{Config, policy_options};
+use crate::failure::Classify;
+use crate::policy::ConnectPolicy;
+use crate::rules::{ConnectRules, LiveSettings};
 
 /// Retries the logins of a connector: any service from a target to a connection.
 ///

@@ -9,8 +9,9 @@ use tokio::time::Sleep;
 use tower::Service;
 use tracing::Span;
 
-use crate::Stop;
-use crate::policy::{Doubt, Pilot, Verdict, Wait, given_up_count};
+use crate::context;
+use crate::failure::{Outcome, Stop};
+use crate::policy::{RetryHooks, Verdict, Wait};
 
 /// The future of [`Retry`](crate::Retry) and [`ConnectRetry`](crate::ConnectRetry).
 /// Dropping it ends the call: there is no task behind it.
@@ -23,7 +24,7 @@ pub struct ResponseFuture<P, S: Service<R>, R> {
     pub(super) span: Option<Box<Span>>,
 }
 
-impl<P: Pilot<R, S::Error>, S: Service<R>, R: Clone> Future for ResponseFuture<P, S, R> {
+impl<P: RetryHooks<R, S::Error>, S: Service<R>, R: Clone> Future for ResponseFuture<P, S, R> {
     type Output = Result<S::Response, S::Error>;
 
     #[inline]
@@ -49,33 +50,43 @@ pub(crate) struct Retrying<P, S, R, F, E> {
     /// `None` between attempts, so that a failed attempt's permits are free during the wait.
     #[pin]
     attempt: Option<F>,
-    pilot: P,
+    policy: P,
     service: S,
     request: R,
+    is_polled: bool,
     given_up_below: bool,
     /// Boxed to keep a first-try success small.
-    setback: Option<Box<Setback<E>>>,
+    pause: Option<Box<Pause<E>>>,
 }
 
-struct Setback<E> {
+/// The time between two attempts.
+struct Pause<E> {
     /// The error to return if no retry succeeds.
     error: E,
-    doubt: Doubt,
-    pause: Option<BoxFuture<'static, ()>>,
+    rank: (Outcome, bool),
+    wait: Option<BoxFuture<'static, ()>>,
     ready_by: Option<Pin<Box<Sleep>>>,
 }
 
 impl<P, S, R, F, E> Retrying<P, S, R, F, E> {
     #[inline]
-    pub fn new(first_attempt: F, pilot: P, service: S, request: R) -> Self {
+    pub fn new(first_attempt: F, policy: P, service: S, request: R) -> Self {
         let attempt = Some(first_attempt);
-        Self { attempt, pilot, service, request, given_up_below: false, setback: None }
+        Self {
+            attempt,
+            policy,
+            service,
+            request,
+            is_polled: false,
+            given_up_below: false,
+            pause: None,
+        }
     }
 }
 
 impl<P, S, R, F, T, E> Future for Retrying<P, S, R, F, E>
 where
-    P: Pilot<R, E>,
+    P: RetryHooks<R, E>,
     S: Service<R, Future = F, Error = E>,
     R: Clone,
     F: Future<Output = Result<T, E>>,
@@ -85,48 +96,52 @@ where
     #[inline]
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
         let mut this = self.project();
-        loop {
+        if !std::mem::replace(this.is_polled, true) {
+            this.policy.first_poll(this.request);
+        }
+        let mut error = loop {
             if let Some(attempt) = this.attempt.as_mut().as_pin_mut() {
-                let given_up_before = given_up_count();
-                let polled = attempt.poll(cx);
-                *this.given_up_below |= given_up_count() != given_up_before;
+                let (polled, gave_up) = context::watch_for_give_up(|| attempt.poll(cx));
+                *this.given_up_below |= gave_up;
                 let error = match ready!(polled) {
                     Ok(response) => {
-                        this.pilot.succeeded();
+                        this.policy.succeeded();
                         return Poll::Ready(Ok(response));
                     }
                     Err(error) => error,
                 };
                 this.attempt.set(None);
-                let verdict = this.pilot.failed(this.request, &error, *this.given_up_below);
-                match Setback::after(error, verdict, this.setback.take()) {
-                    Ok(setback) => *this.setback = Some(setback),
-                    Err(error) => return Poll::Ready(Err(error)),
+                let verdict = this.policy.failed(this.request, &error, *this.given_up_below);
+                match Pause::after(error, verdict, this.pause.take()) {
+                    Ok(pause) => *this.pause = Some(pause),
+                    Err(error) => break error,
                 }
             }
-            let setback = this.setback.as_mut().expect("polled after completion");
-            let ready = ready!(setback.poll_ready(this.service, cx));
-            if let Err(stop) = ready.and_then(|()| this.pilot.resume(this.request)) {
-                this.pilot.abandoned(this.request, stop);
-                return Poll::Ready(Err(this.setback.take().expect("borrowed above").error));
+            let pause = this.pause.as_mut().expect("polled after completion");
+            let ready = ready!(pause.poll_ready(this.service, cx));
+            if let Err(stop) = ready.and_then(|()| this.policy.resume(this.request)) {
+                this.policy.abandoned(this.request, stop);
+                break this.pause.take().expect("borrowed above").error;
             }
             this.attempt.set(Some(this.service.call(this.request.clone())));
-        }
+        };
+        this.policy.gave_up(this.request, &mut error);
+        Poll::Ready(Err(error))
     }
 }
 
-impl<E> Setback<E> {
+impl<E> Pause<E> {
     /// The state to wait in, or the call's final error.
     #[cold]
     fn after(error: E, verdict: Verdict, earlier: Option<Box<Self>>) -> Result<Box<Self>, E> {
         // A later "connection refused" must not hide an attempt that may have been applied.
-        let (error, doubt) = match earlier {
-            Some(earlier) if earlier.doubt > verdict.doubt => (earlier.error, earlier.doubt),
-            _ => (error, verdict.doubt),
+        let (error, rank) = match earlier {
+            Some(earlier) if earlier.rank > verdict.rank() => (earlier.error, earlier.rank),
+            _ => (error, verdict.rank()),
         };
         let Some(wait @ Wait { ready_by, .. }) = verdict.retry else { return Err(error) };
         let ready_by = ready_by.map(|instant| Box::pin(tokio::time::sleep_until(instant)));
-        Ok(Box::new(Self { error, doubt, pause: Some(wait.elapse().boxed()), ready_by }))
+        Ok(Box::new(Self { error, rank, wait: Some(wait.elapse().boxed()), ready_by }))
     }
 
     fn poll_ready<R>(
@@ -134,9 +149,9 @@ impl<E> Setback<E> {
         service: &mut impl Service<R>,
         cx: &mut Context<'_>,
     ) -> Poll<Result<(), Stop>> {
-        if let Some(pause) = &mut self.pause {
-            ready!(pause.poll_unpin(cx));
-            self.pause = None;
+        if let Some(wait) = &mut self.wait {
+            ready!(wait.poll_unpin(cx));
+            self.wait = None;
         }
         match (service.poll_ready(cx), &mut self.ready_by) {
             (Poll::Ready(ready), _) => Poll::Ready(ready.map_err(|_| Stop::NotReady)),

@@ -4,8 +4,12 @@ use tower::Service;
 use tower_layer::Layer;
 
 use super::future::{ResponseFuture, Retrying, inner_accessors};
-use crate::policy::{Config, policy_options};
-use crate::{Classify, LiveSettings, Request, RetryPolicy, Rules, telemetry};
+use crate::config::{Config, policy_options};
+use crate::failure::Classify;
+use crate::policy::RetryPolicy;
+use crate::request::Request;
+use crate::rules::{LiveSettings, Rules};
+use crate::telemetry;
 
 /// Retries the statements sent to any tower service, when that is safe.
 ///
@@ -70,7 +74,7 @@ impl<S> Layer<S> for RetryLayer {
     }
 }
 
-/// The service that [`RetryLayer`] makes. Clones share one view of open transactions.
+/// The service that [`RetryLayer`] makes. While any clone has a transaction open, none retries.
 #[derive(Clone, Debug)]
 pub struct Retry<S> {
     inner: S,
@@ -97,9 +101,9 @@ where
     }
 
     #[inline]
-    fn call(&mut self, request: R) -> Self::Future {
+    fn call(&mut self, mut request: R) -> Self::Future {
         let span = telemetry::layer_span(request.dialect(), || request.sql());
-        let policy = self.policy.for_call(&request);
+        let policy = self.policy.for_call(&mut request);
         let first = self.inner.call(request.clone());
         ResponseFuture { retrying: Retrying::new(first, policy, self.inner.clone(), request), span }
     }

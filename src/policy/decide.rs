@@ -1,7 +1,7 @@
 use std::time::Duration;
 
+use crate::failure::{Effect, Failure, Outcome, Stop};
 use crate::sql::Kind;
-use crate::{Effect, Failure, Stop};
 
 /// Everything that the vetoes look at.
 #[derive(Clone, Copy, Debug)]
@@ -15,19 +15,23 @@ pub(crate) struct Facts {
     pub wrote_elsewhere: bool,
     pub idempotent: bool,
     pub atomic: bool,
+    pub past_deadline: bool,
+    /// It does not stop a retry, but if there is none, nobody knows what an earlier call did.
+    pub key_unread: bool,
 }
 
-/// What the matching rule offers.
+/// What the matching rule allows.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Offer {
+pub(crate) struct RuleMatch {
     pub retries_made: u32,
     pub retries_allowed: u32,
+    pub keeps_breaking_connections: bool,
     pub wait: Duration,
     pub time_left: Option<Duration>,
 }
 
 /// How long to wait before the next attempt, or why there is none. No rule overrides a veto.
-pub(super) fn decide(facts: &Facts, offer: Option<Offer>) -> Result<Duration, Stop> {
+pub(super) fn decide(facts: &Facts, rule: Option<RuleMatch>) -> Result<Duration, Stop> {
     let stop_if = |condition: bool, stop: Stop| if condition { Err(stop) } else { Ok(()) };
 
     stop_if(facts.in_transaction, Stop::OpenTransaction)?;
@@ -35,13 +39,15 @@ pub(super) fn decide(facts: &Facts, offer: Option<Offer>) -> Result<Duration, St
     stop_if(facts.rows_delivered, Stop::RowsDelivered)?;
     stop_if(facts.wrote_elsewhere, Stop::WroteElsewhere)?;
     let failure = facts.failure.ok_or(Stop::Unclassified)?;
-    stop_if(facts.may_be_applied() && !facts.idempotent, Stop::MayBeApplied)?;
+    stop_if(facts.outcome() == Outcome::Unknown && !facts.idempotent, Stop::MayBeApplied)?;
     stop_if(failure.is_final, Stop::GivenUpBelow)?;
+    stop_if(facts.past_deadline, Stop::Deadline)?;
 
-    let offer = offer.ok_or(Stop::NoRule)?;
-    stop_if(offer.retries_made >= offer.retries_allowed, Stop::RetriesUsedUp)?;
-    stop_if(offer.time_left.is_some_and(|left| offer.wait >= left), Stop::Deadline)?;
-    Ok(offer.wait)
+    let rule = rule.ok_or(Stop::NoRule)?;
+    stop_if(rule.retries_made >= rule.retries_allowed, Stop::RetriesUsedUp)?;
+    stop_if(rule.keeps_breaking_connections, Stop::BreaksConnection)?;
+    stop_if(rule.time_left.is_some_and(|left| rule.wait >= left), Stop::Deadline)?;
+    Ok(rule.wait)
 }
 
 impl Facts {
@@ -56,15 +62,24 @@ impl Facts {
             wrote_elsewhere: false,
             idempotent: false,
             atomic: false,
+            past_deadline: false,
+            key_unread: false,
         }
     }
 
-    pub fn may_be_applied(&self) -> bool {
-        match (self.failure.map_or(Effect::Unknown, |failure| failure.effect), self.kind) {
-            (Effect::NotSent, _) | (_, Kind::Read) | (Effect::Undone, Kind::Write) => false,
-            // The server undid the statement that failed, not those before it.
-            (Effect::Undone, Kind::Opaque) => !self.atomic,
-            (Effect::Unknown, _) => true,
+    /// What this one attempt did to the database.
+    pub fn outcome(&self) -> Outcome {
+        outcome(self.failure, self.kind, self.atomic)
+    }
+}
+
+pub(crate) fn outcome(failure: Option<Failure>, kind: Kind, atomic: bool) -> Outcome {
+    match (failure.map_or(Effect::Unknown, |failure| failure.effect), kind) {
+        (Effect::NotSent, _) | (_, Kind::Read) | (Effect::Undone, Kind::Write) => {
+            Outcome::NotApplied
         }
+        (Effect::Undone, Kind::Opaque) if atomic => Outcome::NotApplied,
+        // The server undid the statement that failed, not those before it.
+        (Effect::Undone, Kind::Opaque) | (Effect::Unknown, _) => Outcome::Unknown,
     }
 }

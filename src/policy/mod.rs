@@ -1,27 +1,17 @@
 //! Whether to try again: the one [`decide`](decide::decide), and the policies built on it.
 
-mod budget;
 mod built_in;
-mod config;
+mod call;
 mod connect;
 mod decide;
-mod given_up;
-mod pilot;
-mod request;
+mod hooks;
 mod retry;
-mod session;
 #[cfg(test)]
 mod tests;
+mod under_tower;
 
-pub use budget::RetryBudget;
-pub use config::RetryEvent;
-pub(crate) use config::{Config, policy_options};
 pub use connect::ConnectPolicy;
-#[cfg(feature = "db")]
-pub(crate) use decide::Facts;
-pub(crate) use given_up::count as given_up_count;
-pub(crate) use pilot::{Doubt, Pilot, Verdict, Wait};
-pub use request::{Request, Statement};
+pub(crate) use hooks::{RetryHooks, Verdict, Wait};
 pub use retry::RetryPolicy;
 #[cfg(feature = "db")]
-pub(crate) use session::Session;
+pub(crate) use {connect::LoginPlan, decide::outcome};

@@ -1,23 +1,28 @@
+//! The one policy for statements and transactions, and the one place that gathers its facts.
+
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures::future::BoxFuture;
-use tower::retry::Policy;
-
-use super::decide::Facts;
-use super::given_up::Since;
-use super::session::Session;
-use super::{Config, Doubt, Pilot, Request, Verdict, policy_options};
-use crate::scope::{Announced, Sent, Tracker};
+use super::call::CallState;
+use super::decide::{Facts, decide};
+use super::{RetryHooks, Verdict};
+use crate::config::{Config, policy_options};
+use crate::context::{self, CountedWrite, Route};
+use crate::dialect::Dialect;
+use crate::failure::{
+    Classify, Code, Effect, ErrorKind, Failure, Observed, Outcome, Report, Sender, Stop,
+};
+use crate::request::Request;
+use crate::rules::{LiveSettings, Rules, Settings};
+use crate::scope::{Announced, SenderId, Sent, Tracker};
 use crate::sql::{self, Kind, Summary, TxEffect};
 use crate::telemetry::{self, Labels};
-use crate::{Classify, Dialect, Effect, Failure, LiveSettings, Rules, Stop, TransactionScope};
 
-/// Decides which failed statements to send again. It implements tower's [`Policy`].
+/// Decides which failed statements to send again. It implements tower's
+/// [`Policy`](tower::retry::Policy).
 ///
 /// [`RetryLayer`](crate::RetryLayer) drives it with more care than tower's `Retry` can, so
-/// prefer that. Under tower's `Retry`, a readiness error replaces the real one, and a wait
-/// does not end while a tracked transaction is open.
+/// prefer that. Under tower's `Retry`, for example, a readiness error replaces the real one.
 ///
 /// ```
 /// use tower::{ServiceBuilder, service_fn};
@@ -28,21 +33,18 @@ use crate::{Classify, Dialect, Effect, Failure, LiveSettings, Rules, Stop, Trans
 ///     .service(service_fn(|_: Statement| async { Ok::<_, Failure>(()) }));
 /// # Ok::<_, tower_db_retry::ConfigError>(())
 /// ```
-#[derive(Clone, Debug)]
+#[derive(Debug)]
 pub struct RetryPolicy {
-    shared: Arc<Shared>,
-    session: Session,
-    /// Whether a transaction was open before the current attempt.
-    in_transaction: bool,
-    /// What the tracker was told of the current attempt.
-    announced: Option<Box<Announced>>,
-    attempt_began: Since,
+    pub(super) shared: Arc<Shared>,
+    /// This clone's entry in the tracker, once it has needed one.
+    own_sender: Option<SenderId>,
+    pub(super) call: Call,
 }
 
 #[derive(Debug)]
-struct Shared {
+pub(super) struct Shared {
     config: Config,
-    tracker: Tracker,
+    pub tracker: Tracker,
 }
 
 /// A changed configuration is another policy, with a tracker of its own.
@@ -50,6 +52,33 @@ impl Clone for Shared {
     fn clone(&self) -> Self {
         Self { config: self.config.clone(), tracker: Tracker::default() }
     }
+}
+
+#[derive(Clone, Debug, Default)]
+pub(super) struct Call {
+    pub state: CallState,
+    /// Set if the call is part of an HTTP request, or has settings of its own.
+    surroundings: Option<Box<Surroundings>>,
+    sender: SenderId,
+    /// What the tracker was told of the current attempt.
+    announced: Option<Box<Announced>>,
+    /// Before the current attempt, the request or its surroundings said that a transaction was open.
+    was_declared_open: bool,
+    was_tracked_open: bool,
+    /// The service knows for itself whether a transaction is open, so the tracker is not asked.
+    pub trusts_service: bool,
+    /// The call is a `Db`'s, whose errors are always final.
+    is_of_db: bool,
+    /// Another retry layer is above this one.
+    is_nested: bool,
+    transaction_id: Option<u64>,
+}
+
+#[derive(Clone, Debug, Default)]
+struct Surroundings {
+    route: Option<Arc<Route>>,
+    config: Option<Arc<Config>>,
+    write: CountedWrite,
 }
 
 impl RetryPolicy {
@@ -76,86 +105,231 @@ impl RetryPolicy {
     /// assert_eq!(RetryPolicy::default().decide(&insert, terminated), Err(Stop::MayBeApplied));
     /// ```
     pub fn decide(&self, request: &impl Request, failure: Failure) -> Result<Duration, Stop> {
-        let mut facts = self.facts(request, Some(failure));
-        facts.in_transaction |= self.is_in_transaction(request);
-        Session::preview(&self.shared.config, &facts, keyword(request))
+        let mut observed = Observed::default();
+        let (facts, config) = (self.facts(request, Some(failure), &mut observed), self.config());
+        let rule =
+            CallState::unpaid(config).match_rule(config, failure, keyword(request), &observed);
+        decide(&facts, rule)
     }
 
     pub(crate) fn from_config(config: Config) -> Self {
-        Self::idle(Arc::new(Shared { config, tracker: Tracker::default() }))
-    }
-
-    #[inline]
-    fn idle(shared: Arc<Shared>) -> Self {
-        Self {
-            shared,
-            session: Session::default(),
-            in_transaction: false,
-            announced: None,
-            attempt_began: Since::default(),
-        }
+        let shared = Arc::new(Shared { config, tracker: Tracker::default() });
+        Self { shared, own_sender: None, call: Call::default() }
     }
 
     fn config_mut(&mut self) -> &mut Config {
         &mut Arc::make_mut(&mut self.shared).config
     }
 
-    /// The policy for one call, ready for its first attempt.
+    /// The settings in force for this call.
     #[inline]
-    pub(crate) fn for_call(&self, request: &impl Request) -> Self {
-        let mut policy = Self::idle(self.shared.clone());
-        policy.session = Session::start(&self.shared.config);
-        policy.begin_attempt(request);
+    pub(crate) fn config(&self) -> &Config {
+        config_of(&self.shared, &self.call.surroundings)
+    }
+
+    /// The policy for one call of a layer, ready for its first attempt.
+    #[inline]
+    pub(crate) fn for_call(&mut self, request: &mut impl Request) -> Self {
+        let policy = self.begin_call(request);
+        policy.stamp(request);
+        policy
+    }
+
+    /// The policy for one call of a `Db`. `own` is the settings of the clone that makes it.
+    pub(crate) fn for_db_call(
+        &self,
+        request: &mut impl Request,
+        own: Option<&Config>,
+        transaction_id: Option<u64>,
+    ) -> Self {
+        let call = Call { trusts_service: true, is_of_db: true, transaction_id, ..Call::default() };
+        let mut policy = Self { shared: self.shared.clone(), own_sender: None, call };
+        policy.enter(route_of(request));
+        if let Some(own) = own {
+            let config = own.inside(policy.config());
+            policy.call.surroundings.get_or_insert_default().config = Some(Arc::new(config));
+        }
+        policy.call.state = CallState::start(policy.config());
+        policy.begin_attempt(request, || 0);
+        policy.stamp(request);
         policy
     }
 
     #[inline]
-    fn begin_attempt(&mut self, request: &impl Request) {
+    pub(super) fn begin_call(&mut self, request: &impl Request) -> Self {
+        let is_nested = request.envelope().is_some_and(|envelope| envelope.call.set_if_new());
+        let call = Call { is_nested, ..Call::default() };
+        let mut policy = Self { shared: self.shared.clone(), own_sender: None, call };
+        if let Some(route) = route_of(request) {
+            policy.enter(Some(route));
+            policy.count_write(request);
+        }
+        policy.call.state = CallState::start(policy.config());
+        policy.begin_attempt(request, || self.sender());
+        policy
+    }
+
+    fn enter(&mut self, route: Option<Arc<Route>>) {
+        let Some(route) = route else { return };
+        let surroundings = self.call.surroundings.get_or_insert_default();
+        surroundings.config =
+            route.config.as_ref().map(|inner| Arc::new(inner.inside(&self.shared.config)));
+        surroundings.route = Some(route);
+    }
+
+    #[cold]
+    fn count_write(&mut self, request: &impl Request) {
+        if let Some(surroundings) = &mut self.call.surroundings
+            && summary(request).is_none_or(|summary| summary.kind != Kind::Read)
+        {
+            surroundings.write.add_to_surroundings(surroundings.route.as_deref());
+        }
+    }
+
+    /// Passes the call's limits down to a `DbService`.
+    #[inline]
+    fn stamp(&self, request: &mut impl Request) {
+        let Some(envelope) = request.envelope_mut() else { return };
+        let (config, state) = (self.config(), &self.call.state);
+        envelope.deadline = envelope.deadline.into_iter().chain(state.deadline).min();
+        let written = || state.settings(config).and_then(Settings::query_timeout);
+        envelope.query_timeout = config.query_timeout.or_else(written).or(envelope.query_timeout);
+    }
+
+    fn sender(&mut self) -> SenderId {
+        *self.own_sender.get_or_insert_with(|| self.shared.tracker.add_sender())
+    }
+
+    #[inline]
+    fn begin_attempt(&mut self, request: &impl Request, sender: impl FnOnce() -> SenderId) {
         telemetry::attempt(request.dialect());
-        self.in_transaction = self.is_in_transaction(request);
+        self.call.was_declared_open = self.is_declared_open(request);
+        self.call.announced = None;
+        if self.call.trusts_service {
+            return;
+        }
+        self.call.was_tracked_open = self.shared.tracker.is_open();
         let effect = match (request.summary(), request.sql()) {
             (Some(summary), _) => summary.tx,
             (None, Some(sql)) => sql::transaction_effect(sql, request.dialect()),
             (None, None) => TxEffect::default(),
         };
-        self.announced = None;
-        if self.in_transaction || effect != TxEffect::default() {
+        if self.call.was_tracked_open || effect != TxEffect::default() {
+            self.call.sender = sender();
             self.announce(request, effect);
         }
     }
 
+    pub(super) fn begin_retry(&mut self, request: &impl Request) {
+        let sender = self.call.sender;
+        self.begin_attempt(request, || sender);
+    }
+
     #[cold]
     fn announce(&mut self, request: &impl Request, mut effect: TxEffect) {
-        let tracker = &self.shared.tracker;
+        let (tracker, sender) = (&self.shared.tracker, self.call.sender);
         if request.dialect() == Dialect::MsSql && does_work(request) {
-            tracker.announce_implicit(effect);
+            tracker.announce_implicit(sender, effect);
         }
         effect.may_open &= !(request.is_atomic() || request.is_idempotent());
-        self.announced =
-            (effect != TxEffect::default()).then(|| Box::new(tracker.announce(effect)));
+        self.call.announced =
+            (effect != TxEffect::default()).then(|| Box::new(tracker.announce(sender, effect)));
     }
 
     #[inline]
-    fn is_in_transaction(&self, request: &impl Request) -> bool {
+    fn is_declared_open(&self, request: &impl Request) -> bool {
         request.in_transaction()
-            || self.shared.tracker.is_open()
-            || TransactionScope::is_active()
+            || context::is_in_transaction_scope()
             || self.shared.config.transaction_status.as_ref().is_some_and(|is_open| is_open())
     }
 
-    fn facts(&self, request: &impl Request, failure: Option<Failure>) -> Facts {
+    fn is_open(&self, request: &impl Request) -> bool {
+        self.is_declared_open(request)
+            || (!self.call.trusts_service && self.shared.tracker.is_open())
+    }
+
+    /// Adds to `observed` what the request says.
+    fn facts(
+        &self,
+        request: &impl Request,
+        failure: Option<Failure>,
+        observed: &mut Observed,
+    ) -> Facts {
         let summary = summary(request);
+        observed.no_wait |= summary.is_some_and(|summary| summary.no_wait);
+        // COMMIT and its kin show that there was a transaction, though we never saw it begin.
+        let ends_one = summary.is_some_and(|summary| {
+            summary.tx.ends_outer > 0 || (summary.controls_transaction && !summary.tx.begins)
+        });
+        // The earlier samples matter most: the failure may have ended the transaction.
+        let was_open = self.call.was_declared_open
+            || observed.sender == Sender::OpenTransaction
+            || (!self.call.trusts_service && (self.call.was_tracked_open || ends_one));
+        let authorized = match self.call.transaction_id {
+            Some(_) => !observed.unauthorized,
+            None => self.config().authorizes(request.sql(), request.dialect()),
+        };
+        let kind = match summary {
+            _ if observed.is_one_write || self.call.transaction_id.is_some() => Kind::Write,
+            Some(summary) => summary.kind,
+            None => Kind::Opaque,
+        };
         Facts {
-            // COMMIT and its kin show that there was a transaction, though we never saw it begin.
-            in_transaction: summary.is_some_and(|summary| {
-                summary.tx.ends_outer > 0 || (summary.controls_transaction && !summary.tx.begins)
-            }),
-            authorized: self.shared.config.authorizes(request.sql(), request.dialect()),
-            idempotent: request.is_idempotent(),
+            failure,
+            kind,
+            in_transaction: was_open || self.is_open(request),
+            authorized,
+            rows_delivered: observed.rows_delivered,
+            wrote_elsewhere: observed.wrote_elsewhere,
+            idempotent: request.is_idempotent() || observed.guarded.is_some(),
             atomic: request.is_atomic(),
-            ..Facts::new(failure, summary.map_or(Kind::Opaque, |summary| summary.kind))
+            past_deadline: observed.past_deadline,
+            key_unread: observed.key_unread,
         }
     }
+
+    pub(crate) fn narrowed_config(&self) -> Option<Arc<Config>> {
+        self.call.surroundings.as_ref()?.config.clone()
+    }
+
+    pub(crate) fn labels<'a>(&'a self, request: &'a impl Request) -> Labels<'a> {
+        labels(request, &self.call.surroundings, self.call.transaction_id)
+    }
+
+    pub(crate) fn route(&self) -> Option<&Arc<Route>> {
+        self.call.surroundings.as_ref()?.route.as_ref()
+    }
+
+    /// Whether any attempt so far may have been applied.
+    pub(crate) fn outcome(&self) -> Outcome {
+        self.call.state.outcome()
+    }
+
+    pub(crate) fn report(&self) -> Report {
+        let report = self.call.state.report();
+        Report { is_final: report.is_final || self.call.is_of_db, ..report }
+    }
+
+    pub(crate) fn stop(&mut self, request: &impl Request, stop: Stop) {
+        let Call { state, surroundings, transaction_id, .. } = &mut self.call;
+        state.abandoned(stop, labels(request, surroundings, *transaction_id));
+    }
+
+    /// Whether any statement of a transaction that lost a deadlock would have it rerun.
+    pub(crate) fn reruns_deadlocks(&self, request: &impl Request) -> bool {
+        let deadlock = Failure::from(Code::postgres("40P01"));
+        self.config().predicates.is_empty() && self.decide(request, deadlock).is_ok()
+    }
+}
+
+fn config_of<'a>(shared: &'a Shared, surroundings: &'a Option<Box<Surroundings>>) -> &'a Config {
+    surroundings.as_ref().and_then(|around| around.config.as_deref()).unwrap_or(&shared.config)
+}
+
+/// The request that is being served wins over the one in which the statement was made.
+#[inline]
+fn route_of(request: &impl Request) -> Option<Arc<Route>> {
+    context::route().or_else(|| request.envelope()?.route.clone())
 }
 
 fn summary(request: &impl Request) -> Option<Summary> {
@@ -174,8 +348,14 @@ fn keyword(request: &impl Request) -> Option<&str> {
     sql::first_keyword(request.sql()?, request.dialect())
 }
 
-fn labels(request: &impl Request) -> Labels<'_> {
-    Labels { request_id: request.request_id(), ..Labels::new(Some(request.dialect())) }
+fn labels<'a>(
+    request: &'a impl Request,
+    surroundings: &'a Option<Box<Surroundings>>,
+    transaction_id: Option<u64>,
+) -> Labels<'a> {
+    let of_route = || surroundings.as_ref()?.route.as_ref()?.request_id.as_deref();
+    let request_id = request.request_id().or_else(of_route);
+    Labels { request_id, transaction_id, ..Labels::new(Some(request.dialect())) }
 }
 
 impl Default for RetryPolicy {
@@ -185,74 +365,101 @@ impl Default for RetryPolicy {
     }
 }
 
-impl<R: Request, E: Classify> Pilot<R, E> for RetryPolicy {
+impl Clone for RetryPolicy {
+    #[inline]
+    fn clone(&self) -> Self {
+        Self { shared: self.shared.clone(), own_sender: None, call: self.call.clone() }
+    }
+}
+
+impl Drop for RetryPolicy {
+    #[inline]
+    fn drop(&mut self) {
+        if let Some(sender) = self.own_sender {
+            self.shared.tracker.remove_sender(sender);
+        }
+    }
+}
+
+impl<R: Request, E: Classify> RetryHooks<R, E> for RetryPolicy {
+    #[inline]
+    fn first_poll(&mut self, request: &R) {
+        let Some(route) = context::route() else { return };
+        if self.route().is_none_or(|known| !Arc::ptr_eq(known, &route)) {
+            self.enter(Some(route));
+            self.count_write(request);
+            self.call.state = CallState::unpaid(self.config());
+        }
+    }
+
     #[inline]
     fn succeeded(&mut self) {
-        if let Some(announced) = self.announced.take() {
+        if let Some(announced) = self.call.announced.take() {
             self.shared.tracker.settle(*announced, Sent::RanWhole);
         }
     }
 
     fn failed(&mut self, request: &mut R, error: &E, given_up_below: bool) -> Verdict {
-        let mut facts = self.facts(request, self.shared.config.classify(error, given_up_below));
-        let did_nothing = facts.failure.is_some_and(|failure| match failure.effect {
+        let ours = error.ours();
+        let mut observed = ours.map(|error| error.observed().clone()).unwrap_or_default();
+        self.call.trusts_service |= observed.sender == Sender::Autocommit;
+        let left_word = request.give_ups().zip(request.envelope());
+        let left_word = left_word.is_some_and(|(give_ups, sent)| give_ups.take(sent.call.get()));
+        let given_up_below = given_up_below || left_word;
+        let failure = observed.guarded.or_else(|| self.config().classify(error, given_up_below));
+        let facts = self.facts(request, failure, &mut observed);
+
+        let did_nothing = failure.is_some_and(|failure| match failure.effect {
             Effect::NotSent => true,
             Effect::Undone => facts.kind != Kind::Opaque,
             Effect::Unknown => false,
         });
-        if let Some(announced) = self.announced.take().filter(|_| did_nothing) {
+        if let Some(announced) = self.call.announced.take().filter(|_| did_nothing) {
             self.shared.tracker.settle(*announced, Sent::DidNothing);
         }
-        // The earlier sample matters most: the failure may have ended the transaction.
-        facts.in_transaction |= self.in_transaction || self.is_in_transaction(request);
-        self.session.failed(&self.shared.config, &facts, keyword(request), false, labels(request))
+        if let Some(envelope) = request.envelope_mut() {
+            envelope.retries_made = envelope.retries_made.saturating_add(1);
+            envelope.force_read_only |= facts.kind == Kind::Read
+                && failure.is_some_and(|failure| failure.effect == Effect::Unknown);
+        }
+        self.stamp(request);
+
+        let Call { state, surroundings, transaction_id, .. } = &mut self.call;
+        let config = config_of(&self.shared, surroundings);
+        let keyword = keyword(request).or(observed.keyword.as_deref());
+        let rule =
+            failure.and_then(|failure| state.match_rule(config, failure, keyword, &observed));
+        let commit_in_doubt = ours.is_some_and(|error| error.kind() == ErrorKind::CommitUnknown);
+        let labels = Labels { commit_in_doubt, ..labels(request, surroundings, *transaction_id) };
+        state.conclude(config, &facts, rule, labels)
     }
 
     fn resume(&mut self, request: &R) -> Result<(), Stop> {
-        if self.is_in_transaction(request) {
+        if self.is_open(request) {
             return Err(Stop::OpenTransaction);
         }
-        self.begin_attempt(request);
+        self.begin_retry(request);
         Ok(())
     }
 
     fn abandoned(&mut self, request: &R, stop: Stop) {
-        self.session.abandoned(&self.shared.config, stop, labels(request));
-    }
-}
-
-impl<R: Request, T, E: Classify> Policy<R, T, E> for RetryPolicy {
-    type Future = BoxFuture<'static, ()>;
-
-    fn retry(&mut self, request: &mut R, result: &mut Result<T, E>) -> Option<Self::Future> {
-        let Err(error) = result else {
-            Pilot::<R, E>::succeeded(self);
-            return None;
-        };
-        let given_up_below = self.attempt_began.another_gave_up(&self.shared.config);
-        let was_in_doubt = self.session.is_in_doubt();
-        let verdict = self.failed(request, error, given_up_below);
-        let Some(wait) = verdict.retry else {
-            if was_in_doubt && verdict.doubt < Doubt::Stated {
-                error.mark_unknown();
-            }
-            return None;
-        };
-        let shared = self.shared.clone();
-        Some(Box::pin(async move {
-            wait.elapse().await;
-            shared.tracker.closed().await;
-        }))
+        self.stop(request, stop);
     }
 
-    fn clone_request(&mut self, request: &R) -> Option<R> {
-        // Tower calls this on the service's own policy before a first attempt, and then clones
-        // the policy. That one never sees a failure, so its state is always overwritten.
-        if self.session.history().is_none() {
-            self.session = Session::start(&self.shared.config);
+    fn gave_up(&mut self, request: &R, error: &mut E) {
+        if let Some(surroundings) = &mut self.call.surroundings
+            && self.call.state.outcome() == Outcome::NotApplied
+        {
+            surroundings.write.retract();
         }
-        self.attempt_began = Since::now();
-        self.begin_attempt(request);
-        Some(request.clone())
+        if self.call.state.binds_outer_layers() {
+            context::give_up();
+            error.mark_given_up();
+            let word = request.give_ups().zip(request.envelope()).filter(|_| self.call.is_nested);
+            if let Some((give_ups, envelope)) = word {
+                give_ups.add(envelope.call.get());
+            }
+        }
+        error.record(self.report());
     }
 }

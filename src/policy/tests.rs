@@ -4,15 +4,25 @@ use std::ops::ControlFlow;
 use std::sync::Arc;
 use std::time::Duration;
 
+use super::call::CallState;
 use super::decide::Facts;
-use super::session::Session;
-use super::{Config, ConnectPolicy, Pilot, RetryBudget};
+use super::{ConnectPolicy, LoginPlan, RetryHooks, Verdict};
+use crate::budget::RetryBudget;
+use crate::config::Config;
+use crate::dialect::Dialect;
+use crate::failure::{Code, Effect, Failure, Observed, Reason, Stop};
+use crate::rules::{ConnectRules, Rules};
 use crate::sql::Kind;
 use crate::telemetry::Labels;
-use crate::{Code, ConnectRules, Dialect, Effect, Failure, Reason, Rules, Stop};
 
 const DEADLOCK: Failure = Failure::new(Reason::Deadlock, Effect::Undone);
 const REFUSED: Failure = Failure::new(Reason::Connection, Effect::NotSent);
+
+fn fail(call: &mut CallState, config: &Config, facts: &Facts, queued: bool) -> Verdict {
+    let observed = Observed { queued, ..Observed::default() };
+    let rule = call.match_rule(config, facts.failure.unwrap(), None, &observed);
+    call.conclude(config, facts, rule, Labels::LOGIN)
+}
 
 fn rules(text: &str) -> Rules {
     text.parse().unwrap()
@@ -29,7 +39,7 @@ fn the_inner_setting_wins_and_the_outer_fills_in() {
     let in_force = |inner: Config| {
         let config = inner.inside(&outer);
         assert!(config.on_retry.is_some() && !config.budget.as_ref().unwrap().withdraw());
-        let rules = Session::start(&config).settings(&config).unwrap().rules().clone();
+        let rules = CallState::start(&config).settings(&config).unwrap().rules().clone();
         (rules, config.deadline.unwrap().as_secs())
     };
     let hurried = Config { deadline: Some(Duration::from_secs(1)), ..Config::default() };
@@ -46,9 +56,9 @@ fn an_inner_hook_and_budget_replace_the_outer() {
         ..Config::default()
     };
     let config = with(1, ControlFlow::Break(())).inside(&with(0, ControlFlow::Continue(())));
-    let mut session = Session::default();
-    session.failed(&config, &Facts::new(Some(REFUSED), Kind::Write), None, false, Labels::LOGIN);
-    assert_eq!(session.history().unwrap().stop, Some(Stop::Cancelled));
+    let mut call = CallState::default();
+    fail(&mut call, &config, &Facts::new(Some(REFUSED), Kind::Write), false);
+    assert_eq!(call.report().stop, Some(Stop::Cancelled));
 }
 
 #[test]
@@ -65,10 +75,10 @@ fn a_veto_from_either_side_stands() {
 
 #[tokio::test(start_paused = true)]
 async fn a_queued_call_sleeps_only_after_ten_reruns() {
-    let (config, mut session) = (Config::default(), Session::default());
+    let (config, mut call) = (Config::default(), CallState::default());
     let facts = Facts::new(Some(DEADLOCK), Kind::Write);
     let sleeps = (0..12).map(|_| {
-        let verdict = session.failed(&config, &facts, None, true, Labels::LOGIN);
+        let verdict = fail(&mut call, &config, &facts, true);
         !verdict.retry.unwrap().duration.is_zero()
     });
     assert!(sleeps.eq((0..12).map(|retry| retry >= 10)));
@@ -76,15 +86,16 @@ async fn a_queued_call_sleeps_only_after_ten_reruns() {
 
 #[tokio::test(start_paused = true)]
 async fn a_body_that_wrote_elsewhere_is_not_rerun() {
-    let (config, mut session) = (Config::default(), Session::default());
+    let (config, mut call) = (Config::default(), CallState::default());
     let facts = Facts { wrote_elsewhere: true, ..Facts::new(Some(DEADLOCK), Kind::Write) };
-    assert!(session.failed(&config, &facts, None, false, Labels::LOGIN).retry.is_none());
-    assert_eq!(session.history().unwrap().stop, Some(Stop::WroteElsewhere));
+    assert!(fail(&mut call, &config, &facts, false).retry.is_none());
+    assert_eq!(call.report().stop, Some(Stop::WroteElsewhere));
 }
 
 /// How many retries a pool's login gets if each fails after a second, with a limit of 5.5 s.
 async fn retries_riding_out(rules: ConnectRules, failure: Failure) -> usize {
-    let mut policy = ConnectPolicy::new(rules).riding_out(Duration::from_millis(5500)).for_call();
+    let plan = LoginPlan::choose(&rules, Some(Duration::from_millis(5500)));
+    let mut policy = ConnectPolicy::new(rules).with_plan(plan).for_call();
     for retries in 0..100 {
         tokio::time::advance(Duration::from_secs(1)).await;
         if policy.failed(&mut (), &failure, false).retry.is_none() {
@@ -104,7 +115,7 @@ async fn a_pool_rides_out_an_outage_unless_the_rules_say_otherwise() {
         (default(), mssql(983), 5),
         (default(), mssql(-2), 5),
         (default(), mssql(18456), 0),
-        (list("18456"), mssql(18456), 5),
+        (list("18456"), mssql(18456), 2),
         (list("18456"), REFUSED, 0),
         (default().with_login_timeout(Duration::from_millis(2500)), REFUSED, 2),
         (default().with_retry_count(2), REFUSED, 2),

@@ -3,7 +3,9 @@ use std::time::Duration;
 
 use super::ConfigError;
 use super::trigger::Trigger;
-use crate::{Backoff, Dialect, Failure};
+use crate::backoff::Backoff;
+use crate::dialect::Dialect;
+use crate::failure::Failure;
 
 const JDBC_TRANSIENT_ERRORS: [i32; 20] = [
     64, 233, 4060, 4221, 10053, 10054, 10928, 10929, 40020, 40143, 40166, 40197, 40501, 40540,

@@ -16,7 +16,7 @@ pub use error::ConfigError;
 pub use rule::Rule;
 pub use settings::{LiveSettings, Settings};
 
-use crate::Failure;
+use crate::failure::Failure;
 
 /// The rules for statements and transactions: the JDBC driver's `retryExec`.
 ///

@@ -1,7 +1,13 @@
+use std::time::Duration;
+
 use super::ConfigError;
 use super::error::{INVALID_FORMAT, INVALID_NUMBER, Mistake};
 use super::trigger::Trigger;
-use crate::{Backoff, Failure, Reason};
+use crate::backoff::Backoff;
+use crate::failure::{Failure, Reason};
+
+/// JDBC's documented examples wait up to 5 s, and a conflict is usually over in milliseconds.
+const SUSPICIOUS_WAIT: Duration = Duration::from_secs(10);
 
 /// One rule: the failures that it covers, how often to retry them, and the waits between.
 ///
@@ -16,20 +22,37 @@ use crate::{Backoff, Failure, Reason};
 /// assert_eq!(rule.to_string(), "deadlock,1222:3,10ms*2:select,update");
 /// # Ok::<(), tower_db_retry::ConfigError>(())
 /// ```
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug)]
 pub struct Rule {
     pub(super) triggers: Vec<Trigger>,
     pub(super) retries: u32,
     pub(super) backoff: Backoff,
     /// In lower case. Empty means no filter.
     pub(super) keywords: Vec<String>,
+    /// The longest wait that the rule's text gave with no unit.
+    pub(super) longest_bare_wait: Duration,
+}
+
+/// Rules that act alike are equal, however their waits were written.
+impl PartialEq for Rule {
+    fn eq(&self, other: &Self) -> bool {
+        let Self { triggers, retries, backoff, keywords, longest_bare_wait: _ } = self;
+        (triggers, retries, backoff, keywords)
+            == (&other.triggers, &other.retries, &other.backoff, &other.keywords)
+    }
 }
 
 impl Rule {
     /// A rule that allows `retries` attempts after the first. It covers no failure until
     /// one of the `on_` methods names some.
     pub const fn new(retries: u32, backoff: Backoff) -> Self {
-        Self { triggers: Vec::new(), retries, backoff, keywords: Vec::new() }
+        Self {
+            triggers: Vec::new(),
+            retries,
+            backoff,
+            keywords: Vec::new(),
+            longest_bare_wait: Duration::ZERO,
+        }
     }
 
     /// Also covers failures with these reasons.
@@ -92,6 +115,27 @@ impl Rule {
     /// The waits between attempts.
     pub fn backoff(&self) -> &Backoff {
         &self.backoff
+    }
+
+    /// What looks like a slip in the rule's text: a wait of 10 or more with no unit, on a conflict.
+    /// Parsing logs the same message.
+    ///
+    /// ```
+    /// let rules: tower_db_retry::Rules = "serialization:3,100".parse()?;
+    /// assert!(rules.iter().any(|rule| rule.warning().is_some()));
+    /// # Ok::<(), tower_db_retry::ConfigError>(())
+    /// ```
+    pub fn warning(&self) -> Option<String> {
+        let is_suspicious = self.retries > 0
+            && self.longest_bare_wait >= SUSPICIOUS_WAIT
+            && self.triggers.iter().any(|trigger| trigger.covers_conflict());
+        let number = self.longest_bare_wait.as_secs_f64();
+        is_suspicious.then(|| {
+            format!(
+                "`{number}` means {number} seconds, a long wait after a conflict; \
+                 write `{number}ms` for milliseconds, or `{number}s` to keep it"
+            )
+        })
     }
 
     pub(super) fn matches(&self, failure: &Failure, keyword: Option<&str>) -> bool {

@@ -23,8 +23,8 @@
 use std::time::Duration;
 
 use super::connect::ConnectList;
-use crate::backoff::{Curve, Growth};
-use crate::{Backoff, ConfigError, ConnectRules, Rule, Rules};
+use crate::backoff::{Backoff, Curve, Growth};
+use crate::rules::{ConfigError, ConnectRules, Rule, Rules};
 
 /// The error numbers that a provider retries unless told otherwise.
 pub const BASELINE_TRANSIENT_ERRORS: &[i32] = &[

@@ -3,7 +3,8 @@
 use std::fmt;
 
 use super::error::{INVALID_NUMBER, Mistake};
-use crate::{Dialect, Failure, Reason};
+use crate::dialect::Dialect;
+use crate::failure::{Code, Failure, Reason};
 
 /// `Other` would retry every mistake in the SQL, and no rule can settle `CommitUnknown`.
 const NAMEABLE_REASONS: [Reason; 7] = [
@@ -15,6 +16,9 @@ const NAMEABLE_REASONS: [Reason; 7] = [
     Reason::Throttled,
     Reason::Timeout,
 ];
+
+/// `SQLITE_BUSY_TIMEOUT`. A larger number is another server's, whatever its low byte says.
+const LAST_SQLITE_CONFLICT: i32 = 773;
 
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Trigger {
@@ -56,6 +60,20 @@ impl Trigger {
                 Mistake::new(token, expected, INVALID_NUMBER)
                     .suggesting(NAMEABLE_REASONS.map(Reason::name).into_iter().chain(["none"]))
             })
+    }
+
+    /// Whether this names a conflict, or is the code of one on PostgreSQL, MySQL or SQLite.
+    pub(super) fn covers_conflict(self) -> bool {
+        let is_conflict = |code| Failure::from(code).reason.is_conflict();
+        match self {
+            Self::Reason(reason) => reason.is_conflict(),
+            Self::FiveCharacters { .. } => is_conflict(Code::postgres(&self.to_string())),
+            Self::Number(number) => {
+                u16::try_from(number).is_ok_and(|number| is_conflict(Code::mysql(number, "")))
+                    || ((0..=LAST_SQLITE_CONFLICT).contains(&number)
+                        && is_conflict(Code::sqlite(number)))
+            }
+        }
     }
 
     pub(super) fn matches(self, failure: &Failure) -> bool {

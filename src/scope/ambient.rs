@@ -1,6 +1,4 @@
-tokio::task_local! {
-    static IN_TRANSACTION: ();
-}
+use crate::context;
 
 /// Marks a stretch of async code as being inside a transaction that you manage, as .NET's
 /// `TransactionScope` does. Every request made there runs once.
@@ -23,12 +21,12 @@ pub struct TransactionScope;
 impl TransactionScope {
     /// Runs `work` inside a scope.
     pub fn run<F: Future>(work: F) -> impl Future<Output = F::Output> {
-        IN_TRANSACTION.scope((), work)
+        context::in_transaction_scope(work)
     }
 
     /// Whether the calling task is inside a scope.
     #[inline]
     pub fn is_active() -> bool {
-        IN_TRANSACTION.try_with(|()| ()).is_ok()
+        context::is_in_transaction_scope()
     }
 }

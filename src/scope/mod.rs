@@ -4,4 +4,4 @@ mod ambient;
 mod tracker;
 
 pub use ambient::TransactionScope;
-pub(crate) use tracker::{Announced, Sent, Tracker};
+pub(crate) use tracker::{Announced, SenderId, Sent, Tracker};

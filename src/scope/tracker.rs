@@ -1,18 +1,28 @@
-use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Mutex, PoisonError};
+use std::collections::BTreeMap;
+use std::sync::Mutex;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 
 use tokio::sync::Notify;
 
+use crate::lock::lock;
 use crate::sql::TxEffect;
+
+/// One clone of a service.
+pub(crate) type SenderId = u64;
+
+/// Holds what clones that have been dropped left open. Any clone may close that.
+const DROPPED: SenderId = 0;
 
 /// Follows the SQL that passes through one service and its clones.
 ///
 /// What may open a transaction is counted before it is sent, and taken back only on proof. So
-/// a lost reply or a dropped future leaves the tracker open.
+/// a lost reply or a dropped future leaves the tracker open. Two clones may be two sessions, so
+/// while the clone that opened something lives, no other can close it.
 #[derive(Debug, Default)]
 pub(crate) struct Tracker {
     is_open: AtomicBool,
-    open: Mutex<Open>,
+    last_sender: AtomicU64,
+    senders: Mutex<BTreeMap<SenderId, Open>>,
     changed: Notify,
 }
 
@@ -28,6 +38,7 @@ struct Open {
 /// A statement that the tracker was told of.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Announced {
+    sender: SenderId,
     effect: TxEffect,
     /// A statement can only close what was open when it was sent.
     earlier: Open,
@@ -46,19 +57,41 @@ impl Tracker {
         self.is_open.load(Ordering::Acquire)
     }
 
+    #[cold]
+    pub fn add_sender(&self) -> SenderId {
+        let sender = self.last_sender.fetch_add(1, Ordering::Relaxed) + 1;
+        lock(&self.senders).insert(sender, Open::default());
+        sender
+    }
+
+    #[cold]
+    pub fn remove_sender(&self, sender: SenderId) {
+        self.update(|senders| {
+            let left = senders.remove(&sender).unwrap_or_default();
+            senders.entry(DROPPED).or_default().merge(left);
+        });
+    }
+
     /// Call before the statement is sent.
     #[cold]
-    pub fn announce(&self, effect: TxEffect) -> Announced {
-        self.update(|open| {
+    pub fn announce(&self, sender: SenderId, effect: TxEffect) -> Announced {
+        self.update(|senders| {
+            let closes =
+                effect.ends_outer > 0 || effect.savepoints < 0 || effect.autocommit == Some(true);
+            let has_own = *of(senders, sender) != Open::default();
+            let inherits = closes && !has_own && *of(senders, DROPPED) != Open::default();
+            let sender = if inherits { DROPPED } else { sender };
+            let open = of(senders, sender);
             let earlier = *open;
             open.add(effect, 1);
-            Announced { effect, earlier }
+            Announced { sender, effect, earlier }
         })
     }
 
     #[cold]
     pub fn settle(&self, announced: Announced, sent: Sent) {
-        self.update(|open| {
+        self.update(|senders| {
+            let open = of(senders, announced.sender);
             open.add(announced.effect, -1);
             if sent == Sent::RanWhole {
                 open.apply(announced);
@@ -69,10 +102,12 @@ impl Tracker {
     /// Call before SQL Server is sent any work. With implicit transactions on, the work begins
     /// one, and turning them off again does not end it.
     #[cold]
-    pub fn announce_implicit(&self, effect: TxEffect) {
-        self.update(|open| {
-            if open.autocommit_off > 0 || effect.autocommit == Some(false) {
-                open.hidden = open.hidden.saturating_add(1);
+    pub fn announce_implicit(&self, sender: SenderId, effect: TxEffect) {
+        self.update(|senders| {
+            if effect.autocommit == Some(false) || of(senders, sender).autocommit_off > 0 {
+                of(senders, sender).merge(Open { hidden: 1, ..Open::default() });
+            } else if of(senders, DROPPED).autocommit_off > 0 {
+                of(senders, DROPPED).merge(Open { hidden: 1, ..Open::default() });
             }
         });
     }
@@ -87,17 +122,30 @@ impl Tracker {
         }
     }
 
-    fn update<T>(&self, change: impl FnOnce(&mut Open) -> T) -> T {
-        let mut open = self.open.lock().unwrap_or_else(PoisonError::into_inner);
-        let result = change(&mut open);
-        self.is_open.store(*open != Open::default(), Ordering::Release);
-        drop(open);
+    fn update<T>(&self, change: impl FnOnce(&mut BTreeMap<SenderId, Open>) -> T) -> T {
+        let mut senders = lock(&self.senders);
+        let result = change(&mut senders);
+        let is_open = senders.values().any(|open| *open != Open::default());
+        self.is_open.store(is_open, Ordering::Release);
+        drop(senders);
         self.changed.notify_waiters();
         result
     }
 }
 
+fn of(senders: &mut BTreeMap<SenderId, Open>, sender: SenderId) -> &mut Open {
+    let key = if senders.contains_key(&sender) { sender } else { DROPPED };
+    senders.entry(key).or_default()
+}
+
 impl Open {
+    fn merge(&mut self, other: Self) {
+        self.transactions = self.transactions.saturating_add(other.transactions);
+        self.savepoints = self.savepoints.saturating_add(other.savepoints);
+        self.hidden = self.hidden.saturating_add(other.hidden);
+        self.autocommit_off = self.autocommit_off.saturating_add(other.autocommit_off);
+    }
+
     /// Counts everything that the statement might open, or takes that back. SQLite's `SAVEPOINT`
     /// counts as a transaction until it is known to have run.
     fn add(&mut self, effect: TxEffect, sign: i32) {
@@ -110,7 +158,7 @@ impl Open {
         }
     }
 
-    fn apply(&mut self, Announced { effect, earlier }: Announced) {
+    fn apply(&mut self, Announced { effect, earlier, .. }: Announced) {
         if effect.ends_outer > 0 {
             let ended = earlier.transactions.min(effect.ends_outer.into());
             self.transactions = self.transactions.saturating_sub(ended);

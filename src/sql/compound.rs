@@ -8,9 +8,13 @@ impl Script<'_> {
     /// Reads to the end of the text. Branches are not followed, so whatever can open a transaction
     /// counts, and nothing surely ends one.
     pub fn compound(&mut self) -> Kind {
+        self.summary.calls_routine = true;
+        self.expressions.runs = true;
         while self.lexer.token != EndOfText {
             let before = self.lexer.previous;
-            self.lexer.advance_inline();
+            self.expressions.assigns_variables &= before != Semicolon;
+            self.expressions.assigns_variables |= self.may_assign_any_variable();
+            self.step();
             let (word, next) = (self.lexer.previous, self.lexer.token);
             let starts_statement =
                 matches!(before, Semicolon | Begin | Atomic | Then | Else | Do | Loop | Repeat);
@@ -34,10 +38,12 @@ impl Script<'_> {
                     self.set_autocommit(false, false);
                 }
                 (Create | Alter | Drop, _) => self.summary.commits_implicitly |= next != Temporary,
+                (Temporary, _) => self.summary.changes_session = true,
                 _ if starts_statement => self.note_mysql_administration(word),
                 _ => {}
             }
         }
+        self.summary.only_changes_session = false;
         Kind::Opaque
     }
 }

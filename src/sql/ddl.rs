@@ -3,13 +3,18 @@
 use super::Kind;
 use super::lexer::Token::{self, *};
 use super::script::Script;
-use crate::Dialect::{MySql, Postgres, Sqlite};
+use crate::dialect::Dialect::{MySql, Postgres, Sqlite};
 
 impl Script<'_> {
     /// The rest of a statement whose `verb` is `CREATE`, `ALTER` or `DROP`.
     pub fn definition(&mut self, verb: Token) -> Kind {
         let lexer = &mut self.lexer;
         let replaces = lexer.eat(Or) && lexer.eat(Replace);
+        if (lexer.token == Local || lexer.spells("global"))
+            && matches!(lexer.peek(), Temporary | Temp)
+        {
+            lexer.advance();
+        }
         let temporary = lexer.eat(Temporary) || lexer.eat(Temp);
         if lexer.eat(Definer) {
             lexer
@@ -19,6 +24,16 @@ impl Script<'_> {
         let (dialect, object) = (lexer.dialect, lexer.token);
         self.summary.commits_implicitly |=
             dialect == MySql && !(temporary && matches!(object, Table | Tables));
+        if verb == Create {
+            self.expressions.stores_in_session = temporary || self.names_temporary_object();
+        } else {
+            self.summary.changes_session |= temporary;
+        }
+        if (dialect, verb) == (Postgres, Create)
+            && (self.lexer.spells("index") || self.lexer.spells("unique"))
+        {
+            return self.postgres_index();
+        }
 
         let atomic = match (dialect, verb, object) {
             (Postgres, Create, Function | Procedure)
@@ -26,7 +41,7 @@ impl Script<'_> {
             | (MySql, Create, Procedure | Function | Trigger)
             | (MySql, Create | Alter, Event) => self.skip_routine(),
             (Postgres, _, Database | Tablespace | Subscription | System) => false,
-            (Postgres, ..) => !lexer.seek(|lexer| lexer.token == Concurrently),
+            (Postgres, ..) => !self.step_to(|lexer| lexer.token == Concurrently),
             (MySql, Drop, Database | Schema) => false,
             // MariaDB drops the old one first, and does not bring it back.
             (MySql, Create, Table | Database | Schema) => !replaces,
@@ -34,6 +49,25 @@ impl Script<'_> {
             _ => true,
         };
         if atomic { Kind::Write } else { Kind::Opaque }
+    }
+
+    /// Building an index computes its expressions for the rows that the table already has.
+    fn postgres_index(&mut self) -> Kind {
+        let mut kind = Kind::Write;
+        while !self.lexer.at_statement_end() {
+            if self.lexer.token == Concurrently {
+                kind = Kind::Opaque;
+            }
+            self.expressions.runs = self.lexer.depth > 1;
+            self.step();
+        }
+        kind
+    }
+
+    /// The rest of SQLite's `EXPLAIN CREATE`, which creates nothing.
+    pub fn skip_explained_definition(&mut self) {
+        self.definition(Create);
+        self.expressions.stores_in_session = false;
     }
 
     fn lists_several(&mut self) -> bool {
@@ -97,11 +131,16 @@ impl Script<'_> {
             Load => self.lexer.spells("index"),
             _ => false,
         };
-        self.summary.changes_session |= match first {
-            Lock | Backup => true,
+        self.summary.changes_session |= matches!(first, Handler | Deallocate);
+        let sets_session = match first {
+            Lock | Backup | Prepare => true,
+            Handler => self.step_to(|lexer| lexer.token == Open && lexer.depth == 0),
             // `WITH READ LOCK` and `FOR EXPORT` hold their locks until `UNLOCK TABLES`.
             Flush => self.lexer.seek(|lexer| matches!(lexer.token, Lock | For)),
             _ => false,
         };
+        if sets_session {
+            self.sets_session();
+        }
     }
 }

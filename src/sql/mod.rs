@@ -10,11 +10,12 @@
 //! built-in goes unseen, and so does a table whose storage engine cannot roll back.
 
 mod builtins;
+mod calls;
 mod compound;
 mod ddl;
+mod expressions;
 mod lexer;
 mod plain_read;
-mod prefilter;
 mod reading;
 mod script;
 mod session;
@@ -24,12 +25,11 @@ mod summary;
 mod tests;
 mod transaction;
 mod tsql;
-mod word_table;
 
 pub(crate) use summary::TxEffect;
 pub use summary::{Kind, Scope, Summary};
 
-use crate::Dialect;
+use crate::dialect::Dialect;
 use lexer::{Lexer, Mode, Token};
 
 /// Classifies `sql`, in linear time and without allocating.
@@ -45,13 +45,6 @@ use lexer::{Lexer, Mode, Token};
 /// ```
 pub fn analyze(sql: &str, dialect: Dialect) -> Summary {
     let usual = reading::read(sql, dialect, Mode::USUAL);
-    // With no semicolon inside it, a write is one write wherever its strings end.
-    if usual.depends_on != Mode::USUAL
-        && usual.summary.kind == Kind::Write
-        && prefilter::is_one_query(sql, dialect)
-    {
-        return usual.summary;
-    }
     // Nearly all text reads the same on every server. The rest is read again for each way it can.
     Mode::alternatives(dialect, usual.depends_on)
         .fold(usual.summary, |summary, mode| reading::read(sql, dialect, mode).weaken(summary))
@@ -76,12 +69,45 @@ pub fn first_keyword(sql: &str, dialect: Dialect) -> Option<&str> {
     sql.get(lexer.span()).filter(|_| lexer.token.is_word())
 }
 
-/// The same as `analyze(sql, dialect).tx`, without lexing an ordinary statement.
+/// Whether the text starts with a query or a change to rows, which fixes a transaction's snapshot.
+pub(crate) fn takes_snapshot(sql: &str, dialect: Dialect) -> bool {
+    Lexer::new(sql, dialect, Mode::USUAL).token.starts_query()
+}
+
+/// Whether nothing follows the first semicolon, if there is one.
+pub(crate) fn is_one_statement(sql: &str, dialect: Dialect) -> bool {
+    let mut lexer = Lexer::new(sql, dialect, Mode::USUAL);
+    // T-SQL needs no semicolons. No transaction control of its own is longer than this.
+    let mut words_left = if dialect == Dialect::MsSql { 2 } else { usize::MAX };
+    while !lexer.at_statement_end() && words_left > 0 {
+        lexer.advance();
+        words_left -= 1;
+    }
+    while lexer.eat(Token::Semicolon) {}
+    lexer.token == Token::EndOfText
+}
+
+/// The same as `analyze(sql, dialect).tx`, without lexing all of an ordinary statement.
 #[inline]
 pub(crate) fn transaction_effect(sql: &str, dialect: Dialect) -> TxEffect {
-    if prefilter::leaves_transactions_alone(sql, dialect) {
-        TxEffect::default()
-    } else {
-        analyze(sql, dialect).tx
+    if is_ordinary(sql, dialect) { TxEffect::default() } else { analyze(sql, dialect).tx }
+}
+
+/// Whether a quick look shows that the text leaves transactions alone.
+#[inline]
+fn is_ordinary(sql: &str, dialect: Dialect) -> bool {
+    match dialect {
+        Dialect::MsSql => !tsql::may_control_transactions(sql.as_bytes()),
+        _ => is_one_query(sql, dialect),
     }
+}
+
+/// Whether the text is one query or change to rows, in a dialect that needs `;` between statements.
+#[inline]
+fn is_one_query(sql: &str, dialect: Dialect) -> bool {
+    let lexer = Lexer::new(sql, dialect, Mode::USUAL);
+    let text = sql.as_bytes().trim_ascii_end();
+    lexer.token.starts_query()
+        && lexer.depends_on == Mode::USUAL
+        && memchr::memchr(b';', text.strip_suffix(b";").unwrap_or(text)).is_none()
 }

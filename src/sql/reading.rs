@@ -1,10 +1,11 @@
 //! Walks a text statement by statement, and reconciles its readings under different modes.
 
+use super::expressions::Expressions;
 use super::lexer::{Lexer, Mode, Token};
 use super::script::Script;
 use super::tsql::Flow;
-use super::{Kind, Summary, TxEffect};
-use crate::Dialect;
+use super::{Kind, Summary};
+use crate::dialect::Dialect;
 
 /// What a text means to a server in one mode.
 pub(super) struct Reading {
@@ -15,17 +16,13 @@ pub(super) struct Reading {
 }
 
 pub(super) fn read(sql: &str, dialect: Dialect, mode: Mode) -> Reading {
-    let summary = Summary {
-        kind: Kind::Opaque,
-        tx: TxEffect::default(),
-        controls_transaction: false,
-        commits_implicitly: false,
-        changes_session: false,
-    };
-    let mut script = Script { lexer: Lexer::new(sql, dialect, mode), summary };
+    let summary = Summary::empty();
+    let lexer = Lexer::new(sql, dialect, mode);
+    let mut script = Script { lexer, expressions: Expressions::new(Token::EndOfText), summary };
     let mut flow = Flow::default();
     let mut well_formed = summary;
     let mut text_kind = None;
+    let mut is_batch = false;
     loop {
         while script.lexer.token == Token::Semicolon {
             script.lexer.advance_inline();
@@ -37,6 +34,7 @@ pub(super) fn read(sql: &str, dialect: Dialect, mode: Mode) -> Reading {
             Dialect::MsSql => script.tsql_statement(&mut flow),
             _ => script.statement(),
         };
+        script.expressions.report(&mut script.summary, dialect);
         // In an unusual mode most text is a syntax error, and the server stops there.
         if mode != Mode::USUAL {
             if script.lexer.malformed {
@@ -45,12 +43,16 @@ pub(super) fn read(sql: &str, dialect: Dialect, mode: Mode) -> Reading {
             }
             well_formed = script.summary;
         }
-        text_kind = Some(if text_kind.is_none() { kind } else { Kind::Opaque });
+        is_batch = text_kind.is_some();
+        text_kind = Some(if is_batch { Kind::Opaque } else { kind });
     }
-    let Script { lexer, mut summary } = script;
-    if !(lexer.malformed && mode == Mode::USUAL) {
+    let Script { lexer, mut summary, .. } = script;
+    let is_understood = !(lexer.malformed && mode == Mode::USUAL);
+    if is_understood {
         summary.kind = text_kind.unwrap_or(Kind::Opaque);
     }
+    summary.only_changes_session &= is_understood && !is_batch;
+    summary.changes_rows &= summary.kind == Kind::Write;
     let is_empty = text_kind.is_none();
     Reading { summary, depends_on: lexer.depends_on, is_empty, malformed: lexer.malformed }
 }
@@ -65,6 +67,13 @@ impl Reading {
         summary.controls_transaction |= other.controls_transaction;
         summary.commits_implicitly |= other.commits_implicitly;
         summary.changes_session |= other.changes_session;
+        summary.calls_routine |= other.calls_routine;
+        summary.sets_locally |= other.sets_locally;
+        if !self.is_empty {
+            summary.only_changes_session &= other.only_changes_session;
+            summary.no_wait &= other.no_wait;
+            summary.changes_rows &= other.changes_rows;
+        }
 
         let tx = &mut summary.tx;
         // A malformed reading fails, and `begins` already says what a failure may leave open.

@@ -1,4 +1,4 @@
-//! `SET` on PostgreSQL and MySQL, and SQLite's `PRAGMA`.
+//! The statements that set up a session on PostgreSQL, MySQL and SQLite.
 
 use super::Kind;
 use super::lexer::Token::*;
@@ -19,27 +19,54 @@ impl Script<'_> {
             Session => self.lexer.peek() == Transaction,
             _ => false,
         };
-        self.summary.changes_session |= !lasts_for_transaction;
+        if lasts_for_transaction {
+            self.summary.sets_locally |= first == Local;
+        } else {
+            self.sets_session();
+        }
+        self.lexer.skip_statement();
+        Kind::Write
+    }
+
+    /// The rest of a `PREPARE`, whose statement does not run now.
+    pub fn postgres_prepare(&mut self) -> Kind {
+        self.sets_session();
+        self.lexer.skip_statement();
+        Kind::Write
+    }
+
+    /// The rest of a `DECLARE`.
+    pub fn postgres_cursor(&mut self) -> Kind {
+        self.lexer.seek(|lexer| matches!(lexer.token, With | For));
+        if self.lexer.token == With {
+            self.sets_session();
+        }
+        self.expressions.runs = true;
         Kind::Write
     }
 
     pub fn sqlite_pragma(&mut self) -> Kind {
-        // Those that change what later statements do, and not just how fast.
-        const OF_CONNECTION: [&str; 10] = [
-            "case_sensitive_like",
-            "foreign_keys",
-            "ignore_check_constraints",
-            "legacy_alter_table",
-            "locking_mode",
-            "query_only",
-            "read_uncommitted",
-            "recursive_triggers",
-            "synchronous",
-            "writable_schema",
-        ];
-        if self.lexer.seek(|lexer| OF_CONNECTION.iter().any(|name| lexer.spells(name))) {
-            self.lexer.advance_inline();
-            self.summary.changes_session |= !self.lexer.at_statement_end();
+        const OF_CONNECTION: &str = "
+            analysis_limit automatic_index busy_timeout cache_size cache_spill case_sensitive_like
+            cell_size_check checkpoint_fullfsync count_changes empty_result_callbacks foreign_keys
+            full_column_names fullfsync ignore_check_constraints journal_size_limit
+            legacy_alter_table locking_mode max_page_count mmap_size query_only read_uncommitted
+            recursive_triggers reverse_unordered_selects secure_delete short_column_names
+            synchronous temp_store threads trusted_schema wal_autocheckpoint writable_schema";
+        let lexer = &mut self.lexer;
+        let mut name = lexer.lexeme();
+        while !lexer.at_statement_end() && !matches!(lexer.token, Equals | OpenParen) {
+            name = lexer.lexeme();
+            lexer.advance();
+        }
+        if lexer.at_statement_end() {
+            return Kind::Write;
+        }
+        lexer.advance();
+        // Only WAL is kept in the file.
+        self.summary.changes_session |= name.spells(lexer, "journal_mode") && !lexer.spells("wal");
+        if OF_CONNECTION.split_ascii_whitespace().any(|listed| name.spells(lexer, listed)) {
+            self.sets_session();
         }
         Kind::Write
     }
@@ -67,13 +94,13 @@ impl Script<'_> {
                 _ => list_reach == Reach::Global,
             };
             if !is_global {
-                self.summary.changes_session = true;
+                self.sets_session();
                 if self.lexer.spells("autocommit") {
                     let on = self.assigns_true();
                     self.set_autocommit(on, sure);
                 }
             }
-            if !self.lexer.seek(|lexer| lexer.token == Comma && lexer.depth == 0) {
+            if !self.step_to(|lexer| lexer.token == Comma && lexer.depth == 0) {
                 return;
             }
             self.lexer.advance_inline();

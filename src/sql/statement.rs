@@ -1,27 +1,27 @@
 //! Tells PostgreSQL, MySQL and SQLite statements apart by their first words.
 
 use super::Kind;
-use super::lexer::Token::{self, *};
+use super::lexer::Token::*;
 use super::plain_read::ReadCheck;
 use super::script::Script;
-use crate::Dialect::{MySql, Postgres, Sqlite};
-
-/// Whether a statement that starts with `token` is a query or a change to rows.
-pub(super) fn starts_query(token: Token) -> bool {
-    matches!(token, Select | With | Values | Table | Insert | Update | Delete | Merge | Replace)
-}
+use crate::dialect::Dialect::{MySql, Postgres, Sqlite};
 
 impl Script<'_> {
     #[inline]
     pub fn statement(&mut self) -> Kind {
+        let is_explained = matches!(self.lexer.token, Explain | Describe | Desc | Analyze);
         let kind = loop {
             if let Some(kind) = self.dispatch() {
                 break kind;
             }
         };
-        if !self.lexer.at_statement_end() {
+        if kind == Kind::Read {
+            // What is left of a read is explained or shown, and does not run.
             self.lexer.skip_statement();
+        } else {
+            self.step_to(|_| false);
         }
+        self.expressions.changes_rows &= !is_explained;
         kind
     }
 
@@ -32,13 +32,15 @@ impl Script<'_> {
         while self.lexer.token == OpenParen {
             self.lexer.advance_inline();
         }
-        if starts_query(self.lexer.token) {
+        self.start_statement();
+        if self.lexer.token.starts_query() {
             return Some(self.query());
         }
         if self.lexer.at_statement_end() || self.lexer.depth > 0 {
             return Some(Kind::Opaque);
         }
-        self.lexer.advance_inline();
+        self.expressions.assigns_variables = self.may_assign_any_variable();
+        self.step();
         let (first, second) = (self.lexer.previous, self.lexer.token);
         if self.lexer.dialect == MySql && second == Symbol && self.lexer.spells(":") {
             // Only a compound statement has a label.
@@ -56,6 +58,11 @@ impl Script<'_> {
             (If | Case | Loop | While | Repeat | For | Declare, MySql) => self.compound(),
             (Call | Execute, MySql) => {
                 self.summary.tx.may_open = true;
+                self.summary.calls_routine = true;
+                Kind::Opaque
+            }
+            (Call | Execute, Postgres) | (Do, Postgres | MySql) => {
+                self.summary.calls_routine = true;
                 Kind::Opaque
             }
 
@@ -75,48 +82,62 @@ impl Script<'_> {
             (Set, MySql) => self.mysql_set(),
             (Set, Postgres) => self.postgres_set(),
             (Use, MySql) | (Listen | Unlisten | Reset | Discard | Load, Postgres) => {
-                self.summary.changes_session = true;
+                self.sets_session();
                 Kind::Write
             }
 
             (Create | Alter | Drop, _) => self.definition(first),
             (_, MySql) => self.mysql_administration(first),
-            (Copy, Postgres) if self.lexer.seek(|lexer| lexer.token == Program) => Kind::Opaque,
+            (Copy, Postgres) => {
+                self.expressions.runs = second == OpenParen;
+                if self.step_to(|lexer| lexer.token == Program) {
+                    Kind::Opaque
+                } else {
+                    Kind::Write
+                }
+            }
+            (Prepare, Postgres) => self.postgres_prepare(),
+            (Declare, Postgres) => self.postgres_cursor(),
+            (Deallocate, Postgres) => {
+                self.summary.changes_session = true;
+                Kind::Write
+            }
             (Refresh, Postgres) if self.lexer.seek(|lexer| lexer.token == Concurrently) => {
                 Kind::Opaque
             }
-            (Copy | Refresh | Truncate | Grant | Revoke | Comment | Lock | Notify, Postgres)
-            | (Prepare | Deallocate | Declare | Close, Postgres)
+            (Refresh | Truncate | Grant | Revoke | Comment | Lock | Notify | Close, Postgres)
             | (Analyze, Sqlite) => Kind::Write,
             (Pragma, Sqlite) => self.sqlite_pragma(),
             (Attach | Detach, Sqlite) => {
-                self.summary.changes_session = true;
+                self.sets_session();
                 Kind::Write
             }
             _ => Kind::Opaque,
         })
     }
 
+    /// Whether a MySQL statement starts here that writes to the user variables that it names.
+    pub fn may_assign_any_variable(&self) -> bool {
+        matches!(self.lexer.token, Call | Execute | Load) || self.lexer.spells("get")
+    }
+
     fn query(&mut self) -> Kind {
-        let lexer = &mut self.lexer;
-        if matches!(lexer.token, Select | With | Values | Table) {
+        if matches!(self.lexer.token, Select | With | Values | Table) {
             let mut check = ReadCheck::new();
-            while check.accepts(lexer) {
-                lexer.advance_inline();
-                if lexer.at_statement_end() {
-                    return Kind::Read;
+            while check.accepts(&self.lexer) {
+                self.step();
+                if self.lexer.at_statement_end() {
+                    return if self.expressions.has_effects() { Kind::Write } else { Kind::Read };
                 }
             }
         }
         // `OR FAIL` keeps the rows that were changed before the error.
-        while lexer.dialect == Sqlite && !lexer.at_statement_end() {
-            lexer.advance_inline();
-            if matches!(lexer.previous, Insert | Update) {
-                return if lexer.eat(Or) && lexer.token == Fail {
-                    Kind::Opaque
-                } else {
-                    Kind::Write
-                };
+        if self.lexer.dialect == Sqlite
+            && self.step_to(|lexer| matches!(lexer.token, Insert | Update))
+        {
+            self.step();
+            if self.lexer.token == Or && self.lexer.peek() == Fail {
+                return Kind::Opaque;
             }
         }
         Kind::Write
@@ -132,11 +153,11 @@ impl Script<'_> {
                 // A trigger's body has semicolons, and an `END` that is no commit.
                 Create if self.lexer.dialect == Sqlite => {
                     self.lexer.advance();
-                    self.definition(Create);
+                    self.skip_explained_definition();
                     break;
                 }
                 token
-                    if starts_query(token)
+                    if token.starts_query()
                         || matches!(token, Create | Execute | Declare | Refresh) =>
                 {
                     return (!runs).then_some(Kind::Read);

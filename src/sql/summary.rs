@@ -54,9 +54,35 @@ pub struct Summary {
     pub(crate) commits_implicitly: bool,
     /// Some statement changes the session in a way that a pool's next borrower would inherit.
     pub(crate) changes_session: bool,
+    /// The text is one statement, and changing the session is surely all that it is for.
+    pub(crate) only_changes_session: bool,
+    /// Some statement may run the user's own code, which can change the session unseen.
+    pub(crate) calls_routine: bool,
+    /// Some statement may change a PostgreSQL setting for the rest of the transaction.
+    pub(crate) sets_locally: bool,
+    /// Some statement surely asks to fail rather than wait for a lock.
+    pub(crate) no_wait: bool,
+    /// The text is one atomic `INSERT`, `UPDATE`, `DELETE`, `MERGE` or `REPLACE`.
+    pub(crate) changes_rows: bool,
 }
 
 impl Summary {
+    /// The summary of a text with no statement in it.
+    pub(super) fn empty() -> Self {
+        Self {
+            kind: Kind::Opaque,
+            tx: TxEffect::default(),
+            controls_transaction: false,
+            commits_implicitly: false,
+            changes_session: false,
+            only_changes_session: false,
+            calls_routine: false,
+            sets_locally: false,
+            no_wait: false,
+            changes_rows: false,
+        }
+    }
+
     /// The transaction state that the text leaves behind.
     ///
     /// ```

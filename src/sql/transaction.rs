@@ -3,7 +3,7 @@
 use super::lexer::Token::*;
 use super::script::Script;
 use super::{Kind, TxEffect};
-use crate::Dialect;
+use crate::dialect::Dialect;
 
 impl TxEffect {
     /// A `BEGIN` where transactions do not nest.
@@ -65,7 +65,11 @@ impl Script<'_> {
     pub fn prepare_transaction(&mut self) -> Kind {
         self.lexer.advance();
         // `PREPARE transaction AS ..` only names a statement.
-        if matches!(self.lexer.token, As | OpenParen) { Kind::Write } else { self.finish() }
+        if matches!(self.lexer.token, As | OpenParen) {
+            self.postgres_prepare()
+        } else {
+            self.finish()
+        }
     }
 
     pub fn savepoint(&mut self) -> Kind {
@@ -99,7 +103,7 @@ impl Script<'_> {
     /// Records a setting. Turning autocommit on counts only if that is `sure` to happen.
     pub fn set_autocommit(&mut self, on: bool, sure: bool) {
         self.summary.controls_transaction = true;
-        self.summary.changes_session = true;
+        self.sets_session();
         let tx = &mut self.summary.tx;
         if !on || sure {
             // A failure between the two settings leaves autocommit off.

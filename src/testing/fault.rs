@@ -12,9 +12,11 @@ use std::time::Duration;
 /// | `DeliverLate` | yes, later | the client is cut, and the request is still held |
 /// | `DelayReply` | yes | the reply has begun to arrive, and is held |
 /// | `Stall` | no | the request has been swallowed |
+/// | `Silence` | no | the request has been swallowed |
+/// | `SilenceReply` | yes | the request has been forwarded |
 ///
-/// On [`Trigger::connect`](super::Trigger::connect), `Stall` accepts and says nothing, `DelayReply`
-/// delays the handshake, and the others close the accepted socket.
+/// On [`Trigger::connect`](super::Trigger::connect), `Stall`, `Silence` and `SilenceReply` accept and
+/// say nothing, `DelayReply` delays the handshake, and the others close the accepted socket.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Fault {
@@ -31,4 +33,10 @@ pub enum Fault {
     DelayReply(Duration),
     /// Neither forwards nor answers. When the client leaves, the server's side closes too.
     Stall,
+    /// In place of forwarding the request, silences this connection as
+    /// [`silence_all`](super::FaultProxy::silence_all) does. Unlike after `Stall`, the server's
+    /// session outlives the client, with its transaction and locks.
+    Silence,
+    /// Forwards the request, and then silences the connection in the same way.
+    SilenceReply,
 }

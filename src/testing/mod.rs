@@ -38,6 +38,7 @@ mod listener;
 mod proxy;
 mod script;
 mod session;
+mod silence;
 mod statement;
 mod tally;
 mod trigger;

@@ -13,6 +13,7 @@ use super::address::{DatabaseUrl, Upstream, invalid};
 use super::listener::Listener;
 use super::script::Script;
 use super::session::{self, Shared};
+use super::silence::Silence;
 use super::{Fault, Injection, Trigger, lock};
 
 /// Keeps a failing `accept`, such as one out of file descriptors, from spinning.
@@ -52,7 +53,11 @@ impl FaultProxy {
         let front =
             Front { listener, upstream: url.upstream, sessions: JoinSet::new(), accepted: 0 };
         let front = Arc::new(Mutex::new(front));
-        let shared = Arc::new(Shared { script: Script::new().into(), tally: Mutex::default() });
+        let shared = Arc::new(Shared {
+            script: Script::new().into(),
+            tally: Mutex::default(),
+            silence: Silence::default(),
+        });
         let acceptor = tokio::spawn(accept_forever(front.clone(), shared.clone()));
         Ok(Self { url: proxied_url, front, shared, acceptor, runtime: Handle::current() })
     }
@@ -120,6 +125,24 @@ impl FaultProxy {
         lock(&self.front).sessions = JoinSet::new();
     }
 
+    /// Silences every open connection for good, as a network that drops packets does. New
+    /// connections work.
+    ///
+    /// No byte passes either way, and neither side hears of the other's close: the server keeps its
+    /// session and locks after the client has left. Only [`cut_all`](Self::cut_all), or dropping
+    /// the proxy, ends such a connection. The proxy's host still answers TCP keepalives.
+    ///
+    /// ```
+    /// # fn test(proxy: tower_db_retry::testing::FaultProxy) {
+    /// proxy.silence_all(); // A firewall forgets a warm pool's connections.
+    /// proxy.cut_all(); // Much later, the server notices.
+    /// # }
+    /// ```
+    pub fn silence_all(&self) {
+        let front = lock(&self.front);
+        self.shared.silence.extend_to(front.accepted);
+    }
+
     /// Sends new connections to another server, as a failover does. Open connections stay.
     ///
     /// Only the URL's host and port are used: clients go on sending their own credentials.
@@ -147,6 +170,26 @@ impl FaultProxy {
         let mut front = lock(&self.front);
         front.forget_ended_sessions();
         front.sessions.len()
+    }
+
+    /// How many times a client has sent something and then waited for the server, on any
+    /// connection. It rises before the client can have its answer, and also if none comes.
+    ///
+    /// Logging in, preparing and pings count. A message that gets no reply, such as a goodbye, does
+    /// not, nor does the request for TLS that the proxy declines. Pipelined requests count once if
+    /// they are written together, or arrive before the first is answered.
+    ///
+    /// ```
+    /// # async fn read_a_row() {}
+    /// # async fn test(proxy: tower_db_retry::testing::FaultProxy) {
+    /// read_a_row().await; // Logs in and prepares.
+    /// let before = proxy.round_trips();
+    /// read_a_row().await;
+    /// assert_eq!(proxy.round_trips() - before, 1);
+    /// # }
+    /// ```
+    pub fn round_trips(&self) -> u64 {
+        lock(&self.shared.tally).round_trips
     }
 
     /// How many requests or connections that match `trigger` have been passed on to a server.
@@ -188,7 +231,12 @@ impl Front {
         let client = ready!(self.listener.poll_accept(cx))?;
         self.accepted += 1;
         self.forget_ended_sessions();
-        self.sessions.spawn(session::run(client, self.upstream.clone(), shared.clone()));
+        self.sessions.spawn(session::run(
+            self.accepted,
+            client,
+            self.upstream.clone(),
+            shared.clone(),
+        ));
         Poll::Ready(Ok(()))
     }
 

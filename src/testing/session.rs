@@ -2,8 +2,9 @@
 
 use std::collections::VecDeque;
 use std::future::pending;
-use std::io;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
+use std::{io, mem};
 
 use tokio::io::{AsyncWriteExt, copy, sink};
 use tokio::net::TcpStream;
@@ -13,6 +14,7 @@ use tokio::time::sleep;
 use super::address::Upstream;
 use super::injection::ActiveFault;
 use super::script::Script;
+use super::silence::Silence;
 use super::tally::Tally;
 use super::trigger::Event;
 use super::wire::{Inbox, Reply, Request, RequestId, Wire};
@@ -22,11 +24,12 @@ use super::{Fault, lock};
 pub(super) struct Shared {
     pub script: Mutex<Script>,
     pub tally: Mutex<Tally>,
+    pub silence: Silence,
 }
 
-pub(super) async fn run(client: TcpStream, upstream: Upstream, shared: Arc<Shared>) {
+pub(super) async fn run(number: u64, client: TcpStream, upstream: Upstream, shared: Arc<Shared>) {
     // Either peer hears of an error the way it would without a proxy: its connection closes.
-    let _ = connect_and_relay(client, upstream, &shared).await;
+    let _ = shared.silence.run(number, connect_and_relay(client, upstream, &shared)).await;
 }
 
 async fn connect_and_relay(
@@ -45,6 +48,10 @@ async fn connect_and_relay(
                 active.announce();
                 return copy(&mut client, &mut sink()).await.map(drop);
             }
+            Fault::Silence | Fault::SilenceReply => {
+                active.announce();
+                return pending().await;
+            }
             _ => {
                 drop(client);
                 return Ok(());
@@ -57,7 +64,8 @@ async fn connect_and_relay(
     client.set_nodelay(true)?;
     server.set_nodelay(true)?;
     let wire = Mutex::new(upstream.protocol.wire());
-    let session = Session { shared, wire, reply_faults: Mutex::default() };
+    let session =
+        Session { shared, wire, reply_faults: Mutex::default(), has_replied: false.into() };
     let mut from_client = Inbox::default();
     upstream.protocol.open(&mut client, &mut from_client).await?;
     session.relay(client, from_client, server).await
@@ -68,9 +76,11 @@ struct Session<'a> {
     wire: Mutex<Box<dyn Wire>>,
     /// Faults that wait for their request's reply, oldest first.
     reply_faults: Mutex<VecDeque<(RequestId, ActiveFault)>>,
+    /// Whether a reply has been passed on since the client's bytes were last read.
+    has_replied: AtomicBool,
 }
 
-/// A request whose fault cuts the client off at once.
+/// A request whose fault cuts the client off at once, by a close or by silence.
 struct Cut {
     request: Request,
     active: ActiveFault,
@@ -107,6 +117,14 @@ impl Session<'_> {
                     self.discard_reply(request.id, &mut server_reader, &mut from_server),
                 )?;
             }
+            Fault::Silence | Fault::SilenceReply => {
+                if active.fault == Fault::SilenceReply {
+                    // Even a server that has gone must not show as a close.
+                    let _ = self.forward(&request, &mut server_writer).await;
+                }
+                active.announce();
+                return pending().await;
+            }
             _ => drop(client),
         }
         drop(server);
@@ -119,17 +137,27 @@ impl Session<'_> {
         mut inbox: Inbox,
         mut server: WriteHalf<'_>,
     ) -> io::Result<Cut> {
+        let mut starts_round_trip = true;
         loop {
             let Some(request) = lock(&self.wire).next_request(&mut inbox) else {
                 inbox.fill(&mut client).await?;
+                // Asked at each read, not each request, so that those sent together count once.
+                starts_round_trip |= self.has_replied.swap(false, Ordering::Relaxed);
                 continue;
             };
+            if request.awaits_reply && mem::take(&mut starts_round_trip) {
+                lock(&self.shared.tally).round_trips += 1;
+            }
             let event = request.sql.as_deref().map(Event::Run);
             let active = event.and_then(|event| lock(&self.shared.script).fault_for(event));
             let fault = active.as_ref().map(|active| active.fault);
             if let Some(active) = active {
                 match active.fault {
-                    Fault::CutBefore | Fault::CutDuring | Fault::DeliverLate(_) => {
+                    Fault::CutBefore
+                    | Fault::CutDuring
+                    | Fault::DeliverLate(_)
+                    | Fault::Silence
+                    | Fault::SilenceReply => {
                         return Ok(Cut { request, active });
                     }
                     Fault::Stall => active.announce(),
@@ -189,6 +217,7 @@ impl Session<'_> {
                     }
                 }
             }
+            self.has_replied.store(true, Ordering::Relaxed);
             outgoing.extend_from_slice(&reply.bytes);
         }
     }

@@ -11,6 +11,7 @@ const BYTES_PER_ENTRY: usize = 64;
 
 #[derive(Default)]
 pub(super) struct Tally {
+    pub round_trips: u64,
     connects: u64,
     statements: u64,
     controls: HashMap<Control, u64>,

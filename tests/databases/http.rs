@@ -204,7 +204,7 @@ async fn the_idempotency_key_follows_the_draft() {
     let (running, finish) = (Arc::new(Notify::new()), Arc::new(Notify::new()));
     let signals = (running.clone(), finish.clone());
     let order = post(async move |db: SqliteDb, key: IdempotencyKey, Json(amount): Json<i64>| {
-        let order = db.idempotent(key, &amount, async |tx| {
+        let order = db.idempotent(key.shared_by_all(), &amount, async |tx| {
             if amount == 0 {
                 signals.0.notify_one();
                 signals.1.notified().await;

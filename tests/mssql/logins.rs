@@ -103,3 +103,16 @@ async fn a_config_finds_its_instance_through_the_browser() {
     MsSqlDb::builder().connect_with(config).await.unwrap();
     assert_eq!(server.logins(), 1);
 }
+
+#[cfg(target_os = "linux")]
+#[tokio::test]
+async fn the_socket_has_keepalive() {
+    const KEEPALIVE_TIMER: &str = "02:";
+    let (server, _db) = start("").await;
+    let sockets = std::fs::read_to_string("/proc/net/tcp").unwrap();
+    let peer = format!(":{:04X}", server.port);
+    let mut sockets = sockets.lines().map(|line| line.split_whitespace().collect::<Vec<_>>());
+    assert!(
+        sockets.any(|fields| fields[2].ends_with(&peer) && fields[5].starts_with(KEEPALIVE_TIMER))
+    );
+}

@@ -1,6 +1,7 @@
 //! The real tiberius client against a scripted TDS server.
 
 mod classify;
+mod completion;
 mod connection_strings;
 mod jdbc_examples;
 mod logins;

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use futures::FutureExt;
 use tiberius::Row;
-use tower_db_retry::{DbBuilder, Error, MsSql, MsSqlDb, Outcome};
+use tower_db_retry::{DbBuilder, Error, Ledger, MsSql, MsSqlDb, Outcome};
 
 use crate::server::Server;
 
@@ -42,6 +42,14 @@ impl Waits {
 pub async fn start(properties: &str) -> (Server, MsSqlDb) {
     let server = Server::start().await;
     let db = Waits::default().builder().connect(&server.url(properties)).await.unwrap();
+    (server, db)
+}
+
+pub async fn with_ledger() -> (Server, MsSqlDb) {
+    let server = Server::start().await;
+    let db = Waits::default().builder().ledger(Ledger::default()).connect(&server.url("")).await;
+    let db = db.unwrap();
+    db.create_ledger().await.unwrap();
     (server, db)
 }
 

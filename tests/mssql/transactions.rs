@@ -1,8 +1,8 @@
 //! Transactions, savepoints and lost COMMITs.
 
-use tower_db_retry::{Error, ErrorKind, Ledger, MsSql, MsSqlDb, Tx, TxOptions};
+use tower_db_retry::{Error, ErrorKind, MsSql, Tx, TxOptions};
 
-use crate::server::{Fault, Server};
+use crate::server::Fault;
 use crate::support::*;
 
 async fn insert(tx: &mut Tx<MsSql>, n: i32) -> Result<i32, Error> {
@@ -11,14 +11,6 @@ async fn insert(tx: &mut Tx<MsSql>, n: i32) -> Result<i32, Error> {
 
 async fn insert_two(tx: &mut Tx<MsSql>) -> Result<i32, Error> {
     Ok(insert(tx, 1).await? + insert(tx, 2).await?)
-}
-
-async fn with_ledger() -> (Server, MsSqlDb) {
-    let server = Server::start().await;
-    let db = Waits::default().builder().ledger(Ledger::default()).connect(&server.url("")).await;
-    let db = db.unwrap();
-    db.create_ledger().await.unwrap();
-    (server, db)
 }
 
 #[tokio::test]

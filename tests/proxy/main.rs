@@ -5,6 +5,7 @@
 mod mysql;
 mod peers;
 mod postgres;
+mod silence;
 
 use std::io::ErrorKind;
 use std::time::{Duration, Instant};

@@ -88,3 +88,22 @@ async fn a_statement_longer_than_a_packet_is_one_request() {
     let by_text = std::panic::AssertUnwindSafe(|| rig.proxy.seen(Trigger::sql("commit")));
     assert!(std::panic::catch_unwind(by_text).is_err(), "the text is too long to have been kept");
 }
+
+#[tokio::test]
+async fn a_round_trip_is_a_wait_for_the_server() {
+    let (rig, mut link) = start(PROTOCOL_41 | DEPRECATE_EOF).await;
+    assert_eq!(rig.proxy.round_trips(), 1, "the login");
+    link.request(&packet(0, b"\x16DO 1")).await;
+    link.reply(&packet(1, &[0, 7, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0])).await;
+    link.request(&packet(0, &[0x0e])).await;
+    link.reply(&ok(0)).await;
+    assert_eq!(rig.proxy.round_trips(), 3, "preparing and a ping");
+    link.request(&packet(0, &[0x19, 7, 0, 0, 0])).await;
+    assert_eq!(rig.proxy.round_trips(), 3, "closing a statement");
+
+    link.request(&[packet(0, b"\x03DO 1"), packet(0, b"\x03COMMIT")].concat()).await;
+    link.reply(&ok(0)).await;
+    link.reply(&ok(0)).await;
+    link.request(&packet(0, &[0x01])).await;
+    assert_eq!(rig.proxy.round_trips(), 4, "a pipeline and a goodbye");
+}

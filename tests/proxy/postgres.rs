@@ -130,3 +130,25 @@ async fn a_large_reply_passes_while_the_server_is_not_reading() {
         },
     );
 }
+
+#[tokio::test]
+async fn a_round_trip_is_a_wait_for_the_server() {
+    let (rig, mut link) = start().await;
+    assert_eq!(rig.proxy.round_trips(), 1, "the login");
+    round_trip(&mut link, &prepare("a", "SELECT 1")).await;
+    round_trip(&mut link, &message(b'S', "")).await;
+    assert_eq!(rig.proxy.round_trips(), 3, "preparing and a ping");
+
+    link.request(&[query("BEGIN"), execute("a", b'S')].concat()).await;
+    link.request(&query("COMMIT")).await;
+    for _ in 0..3 {
+        link.reply(&answer().concat()).await;
+    }
+    assert_eq!(rig.proxy.round_trips(), 4, "a pipeline");
+    link.request(&message(b'X', "")).await;
+    assert_eq!(rig.proxy.round_trips(), 4, "a goodbye");
+
+    let mut other = log_in(&rig).await;
+    other.request(&query("SELECT 1")).await;
+    assert_eq!(rig.proxy.round_trips(), 6, "another client, not answered yet");
+}

@@ -7,6 +7,7 @@ mod fuzz;
 mod language;
 mod reload;
 mod schedules;
+mod slips;
 mod sqlclient;
 
 use std::time::Duration;

@@ -6,6 +6,7 @@ mod mssql;
 mod mysql;
 mod postgres;
 mod sqlite;
+mod syntax_words;
 
 use tower_db_retry::Dialect;
 use tower_db_retry::sql::{Kind, Scope, analyze};

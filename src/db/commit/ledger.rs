@@ -1,144 +1,199 @@
-//! The ledger as a commit check, and its upkeep.
+//! The ledger as a commit check.
 //!
-//! A transaction writes its key before its COMMIT is sent. Inserting the same key again therefore
-//! waits for that transaction to end: a duplicate means that it committed, and success that it never will.
+//! A transaction writes its number into a slot, which is one row that no other is using. The check
+//! commits a fence on that same row and reads it back. The two writes conflict on every member of a
+//! cluster, so either the number is there or it never will be.
 
-use std::sync::OnceLock;
-use std::time::SystemTime;
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex, OnceLock};
+use std::time::Duration;
 
 use tokio::time::Instant;
 
-use super::{Answer, CommitCheck, Ledger};
-use crate::db::control::first_value;
-use crate::db::driver::TextRows;
-use crate::db::pool::Lease;
-use crate::db::{Db, Driver, Isolation, Operation, Shared, TxOptions};
-use crate::{Dialect, Error, ErrorKind, Reason};
+use super::Ledger;
+use super::prune::Schedule;
+use crate::dialect::Dialect;
+use crate::engine::{self, Begin, Fate, LedgerSql, LedgerTable, TextRows, value};
+use crate::failure::{Error, ErrorKind, Reason};
+use crate::lock::lock;
+use crate::service::{Connection, Driver, Lone, Operation, Pool};
+use crate::sql::{self, Summary};
 
-pub(in crate::db) use super::ledger_table::FORMAT;
+/// A slot is given up at this age, long before its row may be pruned.
+const SLOT_IN_USE: Duration = Duration::from_secs(30 * 60);
+const SLOT_LIFETIME: Duration = Duration::from_secs(4 * 3600);
 
-const PRUNE_BATCH: usize = 1000;
-
-/// A body can change the search path or the database. Its key must still go to the table that a
-/// check will look in, so the table's full name is fixed before the first body runs.
-pub(in crate::db) struct Located {
-    written: Ledger,
-    qualified: OnceLock<Ledger>,
+pub(in crate::db) struct OpenLedger {
+    pub settings: Ledger,
+    pub(super) sql: &'static dyn LedgerSql,
+    /// A body can change the search path or the database, so this is fixed before the first one runs.
+    table: OnceLock<LedgerTable>,
+    /// By server, because another member of a cluster may not have seen a slot's last write yet.
+    free_slots: Arc<Mutex<HashMap<String, Vec<Slot>>>>,
+    pub(super) pruning: Schedule,
 }
 
-impl Located {
-    pub fn new(written: Ledger) -> Self {
-        Self { written, qualified: OnceLock::new() }
+#[derive(Clone, Copy)]
+pub(in crate::db) struct Slot {
+    id: [u8; 16],
+    /// The number of the transaction that is using it.
+    attempt: u64,
+    made: Instant,
+}
+
+impl OpenLedger {
+    pub(super) fn new(settings: Ledger, dialect: Dialect) -> Self {
+        let (table, free_slots, pruning) = Default::default();
+        Self { settings, sql: engine::ledger(dialect), table, free_slots, pruning }
     }
 
-    pub fn get(&self) -> &Ledger {
-        self.qualified.get().unwrap_or(&self.written)
+    pub(super) fn table(&self) -> &str {
+        self.table.get().map_or(&self.settings.table, |table| &table.name)
     }
 
-    pub async fn locate<D: Driver>(&self, lease: &mut Lease<D>) -> Result<&Ledger, Error> {
-        if let (None, Some(sql)) = (self.qualified.get(), self.written.select_schema(D::DIALECT)) {
-            let rows = lease.batch(&sql).await.map_err(explain)?;
-            let schema = first_value(&rows).ok_or_else(|| {
-                Error::refused(ErrorKind::Config, "the ledger needs a default database")
-            })?;
-            self.qualified.get_or_init(|| self.written.in_schema(schema));
+    /// Call outside a transaction.
+    pub async fn locate<D: Driver>(&self, connection: &mut Connection<D>) -> Result<(), Error> {
+        let written = &*self.settings.table;
+        let (None, Some(sql)) = (self.table.get(), self.sql.locate(written)) else { return Ok(()) };
+        // Behind a pooler, only a transaction has the settings of `after_connect`.
+        let rows = if connection.server().pooler.is_some() {
+            connection.begin(Begin::default(), None).await?;
+            let rows = connection.batch(&sql).await;
+            connection.rollback().await;
+            rows
+        } else {
+            connection.batch(&sql).await
+        };
+        let rows = rows.map_err(explain)?;
+        let schema = value(&rows, 0).ok_or_else(|| {
+            Error::refused(ErrorKind::Config, "the ledger needs a default database")
+        })?;
+        let name =
+            if written.contains('.') { written.into() } else { format!("{schema}.{written}") };
+        self.table.get_or_init(|| LedgerTable { name, role: value(&rows, 1).map(str::to_owned) });
+        Ok(())
+    }
+
+    /// Takes a slot for the transaction that is about to begin on `connection`. It is used again
+    /// only if that is seen to end, so a fenced slot never is.
+    pub fn take_slot<D: Driver>(&self, connection: &mut Connection<D>) -> Result<Slot, Error> {
+        let server = connection.server_id().to_owned();
+        let mut free = lock(&self.free_slots);
+        let reusable = free
+            .get_mut(&server)
+            .and_then(|slots| std::iter::from_fn(|| slots.pop()).find(Slot::is_young));
+        let slot = match reusable {
+            Some(slot) => Slot { attempt: slot.attempt + 1, ..slot },
+            None => {
+                free.retain(|_, slots| slots.iter().any(Slot::is_young));
+                Slot::new()?
+            }
+        };
+        let free_slots = self.free_slots.clone();
+        drop(free);
+        connection.after_end(move || lock(&free_slots).entry(server).or_default().push(slot));
+        Ok(slot)
+    }
+
+    /// The slot's statement, if it goes with BEGIN.
+    pub fn first_write(&self, slot: &Slot) -> Option<String> {
+        (!self.sql.writes_slot_last()).then(|| self.write(slot))
+    }
+
+    /// The statements that go with COMMIT, after `writes`.
+    pub fn last_writes(
+        &self,
+        slot: &Slot,
+        mut writes: Vec<String>,
+        role_may_differ: bool,
+    ) -> Vec<String> {
+        writes.extend(self.sql.writes_slot_last().then(|| self.write(slot)));
+        match self.table.get() {
+            Some(table) if role_may_differ => self.sql.as_own_role(table, writes),
+            _ => writes,
         }
-        Ok(self.get())
-    }
-}
-
-/// One attempt's row.
-pub(in crate::db) struct Row {
-    ledger: Ledger,
-    id: Vec<u8>,
-    /// Under a caller's key: a mark that tells this attempt from others, and the input's hash.
-    claim: Option<([u8; 16], [u8; 32])>,
-    written: Instant,
-}
-
-impl Row {
-    pub fn unkeyed(ledger: &Ledger) -> Result<Self, Error> {
-        // The time comes first, so that new rows sit together in the index.
-        let micros = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_micros() as u64;
-        let id = [&micros.to_be_bytes()[..], &random()?].concat();
-        Ok(Self { ledger: ledger.clone(), id, claim: None, written: Instant::now() })
     }
 
-    pub fn keyed(ledger: &Ledger, id: [u8; 32], fingerprint: [u8; 32]) -> Result<Self, Error> {
-        Ok(Self {
-            ledger: ledger.clone(),
-            id: id.into(),
-            claim: Some((random()?, fingerprint)),
-            written: Instant::now(),
+    fn write(&self, slot: &Slot) -> String {
+        self.sql.write_slot(self.table(), &slot.id, &slot.attempt.to_be_bytes(), SLOT_LIFETIME)
+    }
+
+    pub(super) async fn fence<D: Driver>(
+        &self,
+        pool: &Arc<Pool<D>>,
+        slot: &Slot,
+    ) -> Result<Fate, Error> {
+        let mut lease = pool.acquire_in_autocommit(true).await?;
+        let fence = self.sql.fence(self.table(), &slot.id, self.settings.retention);
+        match send(&mut lease, fence).await {
+            Err(error) if error.failure().is_duplicate_key() => return Ok(Fate::NotYet),
+            fenced => fenced?,
+        };
+        let rows = send(&mut lease, self.sql.select(self.table(), &slot.id)).await?;
+        Ok(if bytes(&rows, 1).is_some_and(|attempt| attempt == slot.attempt.to_be_bytes()) {
+            Fate::Committed(())
+        } else if bytes(&rows, 2).is_none() {
+            Fate::NotYet
+        } else if slot.made.elapsed() < SLOT_LIFETIME / 2 {
+            Fate::NotCommitted
+        } else {
+            // The row of a very long transaction may have been pruned as soon as it committed.
+            Fate::CannotTell
         })
     }
-
-    pub fn insert(&self, dialect: Dialect) -> String {
-        let claim =
-            self.claim.as_ref().map(|(attempt, fingerprint)| (&attempt[..], &fingerprint[..]));
-        self.ledger.insert(dialect, &self.id, claim)
-    }
 }
 
-fn random() -> Result<[u8; 16], Error> {
-    let mut bytes = [0; 16];
-    getrandom::fill(&mut bytes).map_err(|cause| {
-        Error::refused(ErrorKind::Config, format!("no random bytes for a ledger key: {cause}"))
-    })?;
-    Ok(bytes)
+impl Slot {
+    fn new() -> Result<Self, Error> {
+        let mut id = [0; 16];
+        getrandom::fill(&mut id).map_err(|cause| {
+            Error::refused(ErrorKind::Config, format!("no random bytes for a ledger row: {cause}"))
+        })?;
+        Ok(Self { id, attempt: 1, made: Instant::now() })
+    }
+
+    fn is_young(&self) -> bool {
+        self.made.elapsed() < SLOT_IN_USE
+    }
 }
 
 /// Points to the ledger when its own statement is at fault.
 pub(in crate::db) fn explain(error: Error) -> Error {
     let failure = error.failure();
-    if failure.reason != Reason::Other || failure.is_duplicate_key() {
+    if failure.reason != Reason::Other || failure.code.is_none() || failure.is_duplicate_key() {
         return error;
     }
-    error
-        .with_kind(ErrorKind::Config)
-        .with_message("could not write to the ledger table; has `Db::create_ledger` run?")
+    let message = "could not write to the ledger table; has `Db::create_ledger` run, and may this user write to it?";
+    error.with_kind(ErrorKind::Config).with_message(message)
 }
 
-/// The value in hexadecimal at `column` of the first row.
-pub(in crate::db) fn bytes_at(rows: &TextRows, column: usize) -> Option<Vec<u8>> {
-    hex::decode(rows.first()?.get(column)?.as_ref()?).ok()
+/// The value in hexadecimal at `column` of the first row. SQLite shows NULL as no digits.
+pub(super) fn bytes(rows: &TextRows, column: usize) -> Option<Vec<u8>> {
+    hex::decode(value(rows, column).filter(|digits| !digits.is_empty())?).ok()
 }
 
-impl<D: Driver> CommitCheck for (&Shared<D>, &Row) {
-    const NAME: &'static str = "ledger";
-
-    async fn ask(self) -> Result<Answer, Error> {
-        let (db, row) = self;
-        let mut lease = db.pool.acquire(&db.limits).await?;
-        lease.begin(&TxOptions::default().isolation(Isolation::ReadCommitted), None).await?;
-        let inserted = lease.batch(&row.insert(D::DIALECT)).await;
-        lease.rollback().await;
-        // The row of a very long transaction may have been pruned as soon as it committed.
-        let absent = if row.written.elapsed() < row.ledger.retention / 2 {
-            Answer::NotCommitted
-        } else {
-            Answer::CannotTell
-        };
-        match (inserted, row.claim) {
-            (Ok(_), _) => Ok(absent),
-            (Err(error), _) if !error.failure().is_duplicate_key() => Err(error),
-            (Err(_), None) => Ok(Answer::Committed(())),
-            (Err(_), Some(_)) if lease.in_transaction => Ok(Answer::NotYet),
-            (Err(_), Some((attempt, _))) => {
-                let rows =
-                    lease.batch(&row.ledger.select(D::DIALECT, &row.id, &["attempt"])).await?;
-                Ok(match bytes_at(&rows, 1) {
-                    Some(stored) if stored == attempt => Answer::Committed(()),
-                    Some(_) => Answer::Superseded,
-                    None => Answer::NotYet,
-                })
-            }
-        }
-    }
+/// Sends one of the ledger's statements as a lone one of the user's would be, but with no retries.
+pub(super) async fn send<D: Driver>(
+    connection: &mut Connection<D>,
+    sql: String,
+) -> Result<TextRows, Error> {
+    let summary = Summary { calls_routine: false, ..sql::analyze(&sql, D::DIALECT) };
+    let lone = Lone {
+        operation: &Upkeep(sql),
+        summary: &summary,
+        settings: &[],
+        query_timeout: None,
+        force_read_only: false,
+        waits_for_server: true,
+        observer: None,
+    };
+    let result = lone.send(connection).await;
+    connection.clean().await;
+    result
 }
 
-/// One of the ledger's own statements, sent as a user's would be.
-struct Upkeep(String);
+/// One of the ledger's own statements, as an operation.
+pub(super) struct Upkeep(pub String);
 
 impl<D: Driver> Operation<D> for Upkeep {
     type Output = TextRows;
@@ -153,42 +208,5 @@ impl<D: Driver> Operation<D> for Upkeep {
         _: bool,
     ) -> impl Future<Output = Result<TextRows, Error>> + Send {
         D::batch(connection, &self.0)
-    }
-}
-
-impl<D: Driver> Db<D> {
-    /// Creates the ledger's table if it is missing. To do that in a migration, see [`Ledger::ddl`].
-    pub async fn create_ledger(&self) -> Result<(), D::Error> {
-        let mut ddl = self.ledger()?.written.ddl(D::DIALECT)?;
-        if D::DIALECT == Dialect::Postgres {
-            // IF NOT EXISTS can still fail when two processes start together.
-            ddl.insert_str(0, "SELECT pg_advisory_xact_lock(hashtext('db_retry_ledger'))::text;\n");
-        }
-        self.assume_idempotent().run(&Upkeep(ddl)).await?;
-        Ok(())
-    }
-
-    /// Deletes the rows that are past their retention, a thousand at a time, and says how many
-    /// there were. Call it on a timer; nothing else removes them.
-    pub async fn prune_ledger(&self) -> Result<u64, D::Error> {
-        let (ledger, db) = (self.ledger()?.get(), self.assume_idempotent());
-        let mut pruned = 0;
-        loop {
-            let rows = db.run(&Upkeep(ledger.select_expired(D::DIALECT, PRUNE_BATCH))).await?;
-            let ids: Vec<Vec<u8>> =
-                rows.iter().flatten().flatten().filter_map(|id| hex::decode(id).ok()).collect();
-            if !ids.is_empty() {
-                db.run(&Upkeep(ledger.delete_expired(D::DIALECT, &ids))).await?;
-            }
-            pruned += ids.len() as u64;
-            if ids.len() < PRUNE_BATCH {
-                return Ok(pruned);
-            }
-        }
-    }
-
-    pub(in crate::db) fn ledger(&self) -> Result<&Located, Error> {
-        let message = "this needs the ledger; turn it on with `DbBuilder::ledger`";
-        self.shared.checks.ledger.as_ref().ok_or_else(|| Error::refused(ErrorKind::Config, message))
     }
 }

@@ -3,166 +3,148 @@
 //! Looking for the row and rerunning when it is absent is not enough: the COMMIT may still be
 //! on its way. Each check here says "not committed" only when the transaction can no longer commit.
 
-#[cfg(feature = "ledger")]
-pub(super) mod ledger;
-#[cfg(feature = "ledger")]
-mod ledger_table;
-mod transaction_id;
+mod key;
+mod ledger;
+mod prune;
+mod settings;
 
 use std::time::Duration;
 
-use tokio::time::{sleep, timeout};
+use tokio::time::sleep;
 
-#[cfg(feature = "ledger")]
-pub use ledger_table::Ledger;
+pub(super) use key::{Key, KeyRow, key_busy};
+pub(super) use ledger::{OpenLedger, Slot, explain};
+pub use settings::Ledger;
 
-use super::call::{Call, Try};
-use super::pool::Lease;
-use super::{Driver, TxOptions};
+use super::call::{Call, Earlier};
+use crate::attempt::{after, until};
+use crate::dialect::Dialect;
+use crate::engine::{self, Fate, TransactionId};
+use crate::failure::{Error, Failure, Outcome, Reason};
+use crate::service::Driver;
+use crate::sql::Summary;
 use crate::telemetry::{self, Labels};
-use crate::{Dialect, Error, Failure, Reason};
 
-pub(super) enum Answer<T = ()> {
-    Committed(T),
-    NotCommitted,
-    /// Ours rolled back, and another call with the same key has committed since.
-    Superseded,
-    /// Ask again.
-    NotYet,
-    CannotTell,
+/// The checks that a `Db` prepares for.
+pub(super) struct Checks {
+    pub by_transaction_id: bool,
+    pub ledger: Option<OpenLedger>,
+    can_lose_replies: bool,
+    limit: Duration,
+}
+
+impl Checks {
+    pub fn new(
+        dialect: Dialect,
+        by_transaction_id: bool,
+        ledger: Option<Ledger>,
+        limit: Duration,
+    ) -> Self {
+        let can_lose_replies = !engine::assumed(dialect).server().is_embedded;
+        let ledger = ledger.map(|settings| OpenLedger::new(settings, dialect));
+        Self {
+            by_transaction_id: by_transaction_id && ledger.is_none(),
+            ledger,
+            can_lose_replies,
+            limit,
+        }
+    }
+
+    pub fn settles_lone_writes(&self) -> bool {
+        self.ledger.is_some() && self.can_lose_replies
+    }
+}
+
+/// What a transaction left behind, before its COMMIT, for a check to find.
+pub(super) enum Ticket {
+    /// It could commit only if it had written nothing.
+    WroteNothing,
+    TransactionId(TransactionId),
+    Slot(Slot),
 }
 
 /// One way to ask. `Signature` only lets a closure's types appear in an implementation.
 pub(super) trait CommitCheck<Signature = (), Found = ()>: Clone {
-    const NAME: &'static str;
+    fn name(&self) -> &'static str;
 
-    async fn ask(self) -> Result<Answer<Found>, Error>;
+    async fn ask(self) -> Result<Fate<Found>, Error>;
 }
 
-/// Asks until `check` is sure, or the time for it is up.
+impl<D: Driver> CommitCheck for (&Call<'_, D>, &Ticket) {
+    fn name(&self) -> &'static str {
+        if let Ticket::Slot(_) = self.1 { "ledger" } else { "transaction_id" }
+    }
+
+    async fn ask(self) -> Result<Fate, Error> {
+        let (call, ticket) = self;
+        match (ticket, &call.db.checks.ledger) {
+            (Ticket::WroteNothing, _) => Ok(Fate::NotCommitted),
+            (Ticket::TransactionId(id), _) => {
+                let mut lease = call.db.pool.acquire(true).await?;
+                lease.engine().fate(&mut *lease, id).await
+            }
+            (Ticket::Slot(slot), Some(ledger)) => ledger.fence(&call.db.pool, slot).await,
+            (Ticket::Slot(_), None) => Ok(Fate::CannotTell),
+        }
+    }
+}
+
+/// Asks until `check` is sure, or the time for it is up. It runs outside the rules, the budget
+/// and the user's layers.
 pub(super) async fn settle<D: Driver, S, T, C: CommitCheck<S, T>>(
     check: C,
     call: &Call<'_, D>,
-    attempt: Try,
+    earlier: Earlier,
     failure: Failure,
-) -> Answer<T> {
+) -> Fate<T> {
+    let name = check.name();
     let ask_until_sure = async move {
         let mut pause = Duration::from_millis(2);
         loop {
             match check.clone().ask().await {
-                Ok(Answer::NotYet) => {}
-                Ok(answer) => return answer,
-                Err(error) if error.failure().reason == Reason::Other => return Answer::CannotTell,
-                Err(error) => call.db.pool.learn_from(error.failure()),
+                Err(error) if error.failure().reason == Reason::Other => return Fate::CannotTell,
+                Ok(Fate::NotYet) | Err(_) => {}
+                Ok(fate) => return fate,
             }
             sleep(pause).await;
             pause = (pause * 2).min(Duration::from_millis(200));
         }
     };
-    let answer =
-        timeout(call.db.limits.commit_check, ask_until_sure).await.unwrap_or(Answer::CannotTell);
-    let found = match answer {
-        Answer::Committed(_) => "committed",
-        Answer::NotCommitted | Answer::Superseded => "not_committed",
-        Answer::NotYet | Answer::CannotTell => "unknown",
+    let fate = within_limit(call, ask_until_sure).await.unwrap_or(Fate::CannotTell);
+    let found = match fate {
+        Fate::Committed(_) => "committed",
+        Fate::NotCommitted => "not_committed",
+        Fate::NotYet | Fate::CannotTell => "unknown",
     };
-    let labels = Labels { commit_in_doubt: !failure.is_duplicate_key(), ..call.labels() };
-    telemetry::commit_check(labels, attempt.number, failure, C::NAME, found);
-    answer
+    let labels = Labels { commit_in_doubt: !failure.is_duplicate_key(), ..call.observer.labels() };
+    telemetry::commit_check(labels, earlier.attempts.saturating_add(1), failure, name, found);
+    fate
 }
 
-/// What a transaction left behind, before its COMMIT, for a check to find.
-pub(super) enum Ticket {
-    /// PostgreSQL gave it no id, so there was nothing to commit.
-    WroteNothing,
-    TransactionId(transaction_id::Ticket),
-    #[cfg(feature = "ledger")]
-    Ledger(ledger::Row),
-}
-
-impl Ticket {
-    pub async fn settle<D: Driver>(
-        &self,
-        call: &Call<'_, D>,
-        attempt: Try,
-        failure: Failure,
-    ) -> Answer {
-        match self {
-            Self::WroteNothing => Answer::NotCommitted,
-            Self::TransactionId(ticket) => {
-                settle((&**call.db, ticket), call, attempt, failure).await
+/// What a write leaves though its transaction was rolled back.
+pub(super) async fn left_by_lost_write<D: Driver>(
+    call: &Call<'_, D>,
+    statement: (&str, &Summary),
+) -> Outcome {
+    if !engine::assumed(D::DIALECT).has_tables_without_transactions() {
+        return Outcome::NotApplied;
+    }
+    let ask_until_answered = async {
+        loop {
+            let Ok(mut lease) = call.db.pool.acquire(true).await else { return Outcome::Unknown };
+            let left = lease.engine().left_by_lost_write(&mut *lease, statement).await;
+            if lease.is_usable() {
+                return left;
             }
-            #[cfg(feature = "ledger")]
-            Self::Ledger(row) => settle((&**call.db, row), call, attempt, failure).await,
+            sleep(Duration::from_millis(20)).await;
         }
-    }
+    };
+    within_limit(call, ask_until_answered).await.unwrap_or(Outcome::Unknown)
 }
 
-/// The checks that a `Db` prepares for.
-pub(super) struct Checks {
-    transaction_id: Option<transaction_id::Support>,
-    #[cfg(feature = "ledger")]
-    pub ledger: Option<ledger::Located>,
-}
-
-impl Checks {
-    pub fn new(by_transaction_id: bool) -> Self {
-        Self {
-            transaction_id: by_transaction_id.then(transaction_id::Support::default),
-            #[cfg(feature = "ledger")]
-            ledger: None,
-        }
-    }
-
-    #[cfg(feature = "ledger")]
-    pub fn with_ledger(self, ledger: Option<Ledger>) -> Self {
-        Self { ledger: ledger.map(ledger::Located::new), ..self }
-    }
-
-    pub async fn begin<D: Driver>(
-        &self,
-        lease: &mut Lease<D>,
-        options: &TxOptions,
-        with_id: bool,
-    ) -> Result<Option<Ticket>, Error> {
-        let needs_ticket = !options.read_only && options.key.is_none();
-        #[cfg(feature = "ledger")]
-        if let Some(ledger) = &self.ledger {
-            let ledger = ledger.locate(lease).await?;
-            // On PostgreSQL an early INSERT would take the snapshot before the body's own locks.
-            let row = (needs_ticket && D::DIALECT != Dialect::Postgres)
-                .then(|| ledger::Row::unkeyed(ledger))
-                .transpose()?;
-            let insert = row.as_ref().map(|row| row.insert(D::DIALECT));
-            return match lease.begin(options, insert.as_deref()).await {
-                Ok(_) => Ok(row.map(Ticket::Ledger)),
-                Err(error) if row.is_some() => Err(ledger::explain(error)),
-                Err(error) => Err(error),
-            };
-        }
-        if let Some(support) =
-            self.transaction_id.as_ref().filter(|_| needs_ticket && D::DIALECT == Dialect::Postgres)
-        {
-            return support.begin(lease, options, with_id).await;
-        }
-        lease.begin(options, None).await.map(|_| None)
-    }
-
-    /// For a transaction that did not get its ticket at the start.
-    pub async fn before_commit<D: Driver>(
-        &self,
-        lease: &mut Lease<D>,
-        wrote: bool,
-    ) -> Result<Option<Ticket>, Error> {
-        #[cfg(feature = "ledger")]
-        if let Some(ledger) = &self.ledger {
-            let row = ledger::Row::unkeyed(ledger.get())?;
-            lease.batch(&row.insert(D::DIALECT)).await.map_err(ledger::explain)?;
-            return Ok(Some(Ticket::Ledger(row)));
-        }
-        match &self.transaction_id {
-            Some(support) => support.before_commit(lease, wrote).await,
-            None => Ok(None),
-        }
-    }
+pub(super) fn within_limit<D: Driver, F: Future>(
+    call: &Call<'_, D>,
+    check: F,
+) -> impl Future<Output = Option<F::Output>> + use<D, F> {
+    until(after(call.db.checks.limit).into_iter().chain(call.deadline).min(), check)
 }

@@ -1,12 +1,12 @@
 use std::collections::HashMap;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 
 use tokio::sync::OwnedMutexGuard;
 use tokio::time::timeout;
 
-use crate::Error;
-use crate::db::pool::unavailable;
+use crate::failure::Error;
+use crate::lock::lock;
 
 type Queue = Arc<tokio::sync::Mutex<()>>;
 
@@ -42,7 +42,7 @@ impl KeyedQueues {
         };
         timeout(limit, lock_all)
             .await
-            .map_err(|_| unavailable("a contention key did not come free in time"))
+            .map_err(|_| Error::unavailable("a contention key did not come free in time"))
     }
 
     fn join(&self, key: u64) -> Queue {
@@ -53,7 +53,7 @@ impl KeyedQueues {
     }
 
     fn queues(&self) -> MutexGuard<'_, HashMap<u64, (Queue, usize)>> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.0)
     }
 }
 

@@ -1,19 +1,18 @@
 //! Once per key: the key, the input's hash and the result are stored with the work itself.
 
+use std::convert::Infallible;
 use std::panic::Location;
+use std::sync::Arc;
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use sha2::{Digest, Sha256};
-use tokio::time::timeout;
 
-use super::lookup::Closure;
-use super::{IdempotencyKey, Rerunnable, Tx, TxOptions, runner};
-use crate::db::commit::Ticket;
-use crate::db::commit::ledger::{self, FORMAT, Located, Row};
-use crate::db::control::first_value;
-use crate::db::{Db, Driver};
-use crate::{Dialect, Effect, Error, ErrorKind, Reason};
+use super::{IdempotencyKey, IntoIdempotencyKey, Rerunnable, Scoped, Tx, runner};
+use crate::db::commit::{Key, OpenLedger};
+use crate::db::{Db, TxOptions};
+use crate::failure::{Effect, Error, ErrorKind};
+use crate::service::Driver;
 
 const LARGEST_RESULT: usize = 1 << 20;
 
@@ -60,7 +59,7 @@ impl<D: Driver> Db<D> {
     #[track_caller]
     pub fn idempotent<T, E>(
         &self,
-        key: impl Into<IdempotencyKey>,
+        key: impl IntoIdempotencyKey,
         input: &(impl Serialize + ?Sized),
         body: impl AsyncFnOnce(&mut Tx<D>) -> Result<T, E> + Rerunnable,
     ) -> impl Future<Output = Result<Idempotent<T>, E>>
@@ -76,7 +75,7 @@ impl<D: Driver> Db<D> {
     pub fn idempotent_with<T, E>(
         &self,
         options: TxOptions,
-        key: impl Into<IdempotencyKey>,
+        key: impl IntoIdempotencyKey,
         input: &(impl Serialize + ?Sized),
         body: impl AsyncFnOnce(&mut Tx<D>) -> Result<T, E> + Rerunnable,
     ) -> impl Future<Output = Result<Idempotent<T>, E>>
@@ -84,16 +83,16 @@ impl<D: Driver> Db<D> {
         T: Serialize + DeserializeOwned,
         E: From<D::Error> + 'static,
     {
-        let entry = self.ledger().and_then(|ledger| Entry::new(ledger, key.into(), input));
-        run(self, Location::caller(), options, entry, body)
+        let key = self.ledger().and_then(|ledger| ledger_key(ledger, key.into_key(), input));
+        run(self, Location::caller(), options, key, body)
     }
 }
 
 async fn run<D, T, E, F>(
     db: &Db<D>,
-    site: &'static Location<'static>,
+    location: &'static Location<'static>,
     options: TxOptions,
-    entry: Result<Entry<'_>, Error>,
+    key: Result<Key, Error>,
     body: F,
 ) -> Result<Idempotent<T>, E>
 where
@@ -103,108 +102,43 @@ where
     E: From<D::Error> + 'static,
 {
     let lift = |error: Error| E::from(error.into());
-    let entry = entry.map_err(lift)?;
-    let queue = u64::from_be_bytes(std::array::from_fn(|index| entry.id[index]));
-    let options = TxOptions { key: Some((queue, entry.ledger.get().key_wait)), ..options };
-
-    let entry = &entry;
+    let options = TxOptions { key: Some(Arc::new(key.map_err(lift)?)), ..options };
     let first_time = async move |tx: &mut Tx<D>| {
-        entry.claim(tx).await.map_err(lift)?;
         let value = body(tx).await?;
-        let json = encode(&value).map_err(lift)?;
-        entry.store(tx, &json).await.map_err(lift)?;
-        Ok(Ok(Idempotent { value, replayed: false }))
+        tx.transaction().result = Some(encode(&value).map_err(lift)?);
+        Ok(Idempotent { value, replayed: false })
     };
-    let replay = async move |tx: &mut Tx<D>| entry.replay(tx).await.map_err(lift);
-    runner::run(db, site, options, first_time, Some(Closure(replay))).await?.map_err(lift)
+    runner::run(db, location, options, first_time, None::<Infallible>, replay).await
 }
 
-struct Entry<'db> {
-    ledger: &'db Located,
-    id: [u8; 32],
-    fingerprint: [u8; 32],
+fn ledger_key(
+    ledger: &OpenLedger,
+    key: IdempotencyKey<Scoped>,
+    input: &(impl Serialize + ?Sized),
+) -> Result<Key, Error> {
+    key.validate()?;
+    let mut input = serde_json::to_value(input).map_err(|cause| {
+        Error::refused(ErrorKind::Misuse, "an idempotent call's input must convert to JSON")
+            .with_source(cause)
+    })?;
+    input.sort_all_objects();
+    let (id, query) = key.into_hashes();
+    Ok(Key {
+        id,
+        query,
+        input: Sha256::digest(input.to_string()).into(),
+        wait: ledger.settings.key_wait,
+    })
 }
 
-impl<'db> Entry<'db> {
-    fn new(
-        ledger: &'db Located,
-        key: IdempotencyKey,
-        input: &(impl Serialize + ?Sized),
-    ) -> Result<Self, Error> {
-        key.validate()?;
-        let mut input = serde_json::to_value(input).map_err(|cause| {
-            Error::refused(ErrorKind::Misuse, "an idempotent call's input must convert to JSON")
-                .with_source(cause)
-        })?;
-        input.sort_all_objects();
-        let fingerprint = Sha256::digest(input.to_string()).into();
-        Ok(Self { ledger, id: key.id(), fingerprint })
-    }
-
-    async fn claim<D: Driver>(&self, tx: &mut Tx<D>) -> Result<(), Error> {
-        let (tx, row) = (tx.state(), Row::keyed(self.ledger.get(), self.id, self.fingerprint)?);
-        tx.begin_if_put_off("INSERT").await.map_err(|error| tx.fail(error, Some("begin")))?;
-        tx.wrote = true;
-        // While the insert waits, another call may be about to commit this key's work.
-        tx.in_doubt = true;
-        let inserted =
-            timeout(self.ledger.get().key_wait, tx.lease.batch(&row.insert(D::DIALECT))).await;
-        let was_kept_waiting = |error: &Error| match error.failure().reason {
-            // On SQLite any writer holds the lock, not just one with this key.
-            Reason::LockTimeout => D::DIALECT != Dialect::Sqlite,
-            reason => reason == Reason::Timeout,
-        };
-        match inserted {
-            Ok(Err(error)) if !was_kept_waiting(&error) => {
-                tx.in_doubt = false;
-                Err(tx.fail(ledger::explain(error), Some("insert")))
-            }
-            Ok(Ok(_)) => {
-                (tx.in_doubt, tx.ticket) = (false, Some(Ticket::Ledger(row)));
-                Ok(())
-            }
-            _ => Err(tx.fail(runner::key_busy(), Some("insert"))),
-        }
-    }
-
-    async fn store<D: Driver>(&self, tx: &mut Tx<D>, json: &[u8]) -> Result<(), Error> {
-        let tx = tx.state();
-        tx.check_has_finished(0)?;
-        let stored =
-            tx.lease.batch(&self.ledger.get().store_result(D::DIALECT, &self.id, json)).await;
-        stored.map(drop).map_err(|error| tx.fail(error, Some("update")))
-    }
-
-    /// The inner error is an answer too: the key is taken, but its result is not for this caller.
-    async fn replay<D: Driver, T: DeserializeOwned>(
-        &self,
-        tx: &mut Tx<D>,
-    ) -> Result<Option<Result<Idempotent<T>, Error>>, Error> {
-        let tx = tx.state();
-        let select = self.ledger.get().select(D::DIALECT, &self.id, &["fingerprint", "result"]);
-        let rows = tx.lease.batch(&select).await.map_err(|error| tx.fail(error, Some("select")))?;
-        let unreadable =
-            |message| Error::refused(ErrorKind::Config, message).with_effect(Effect::Unknown);
-        Ok(first_value(&rows).map(|format| {
-            if format != FORMAT {
-                return Err(unreadable(
-                    "this key's work is stored, in the format of a newer release",
-                ));
-            }
-            if ledger::bytes_at(&rows, 1).is_none_or(|stored| stored != self.fingerprint) {
-                return Err(Error::refused(
-                    ErrorKind::KeyReused,
-                    "this idempotency key was used with another input",
-                ));
-            }
-            let value = serde_json::from_slice(&ledger::bytes_at(&rows, 2).unwrap_or_default())
-                .map_err(|cause| {
-                    unreadable("this key's work is stored, but its result no longer fits the type")
-                        .with_source(cause)
-                })?;
-            Ok(Idempotent { value, replayed: true })
-        }))
-    }
+fn replay<T: DeserializeOwned>(json: Vec<u8>) -> Result<Idempotent<T>, Error> {
+    let value = serde_json::from_slice(&json).map_err(|cause| {
+        let message = "this key's work was applied, but its stored result no longer fits the type";
+        Error::refused(ErrorKind::ResultUnreadable, message)
+            .with_effect(Effect::Unknown)
+            .with_source(cause)
+    })?;
+    Ok(Idempotent { value, replayed: true })
 }
 
 /// A result that could not be replayed must fail now, while the work can still roll back.

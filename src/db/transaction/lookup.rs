@@ -2,20 +2,22 @@
 
 use std::convert::Infallible;
 
-use super::attempt::{Pass, Progress};
-use super::{Tx, TxOptions};
-use crate::Error;
-use crate::db::Driver;
-use crate::db::call::Call;
-use crate::db::commit::{Answer, CommitCheck};
+use super::Tx;
+use super::run::{End, Run};
+use crate::db::TxOptions;
+use crate::db::call::{Call, Earlier};
+use crate::db::commit::CommitCheck;
+use crate::engine::Fate;
+use crate::failure::Error;
+use crate::service::Driver;
 
 /// A lookup, or [`Infallible`] for none, which spares a plain transaction the code for one.
 pub(super) trait Find<D: Driver, T, E>: Clone {
-    async fn find(self, call: &Call<'_, D>) -> Pass<Option<T>, E>;
+    async fn find(self, call: &Call<'_, D>) -> (End, Option<Result<Option<T>, E>>);
 }
 
 impl<D: Driver, T, E> Find<D, T, E> for Infallible {
-    async fn find(self, _: &Call<'_, D>) -> Pass<Option<T>, E> {
+    async fn find(self, _: &Call<'_, D>) -> (End, Option<Result<Option<T>, E>>) {
         match self {}
     }
 }
@@ -27,9 +29,11 @@ impl<D: Driver, T, E, L> Find<D, T, E> for Closure<L>
 where
     L: AsyncFnOnce(&mut Tx<D>) -> Result<Option<T>, E> + Clone,
 {
-    async fn find(self, call: &Call<'_, D>) -> Pass<Option<T>, E> {
+    async fn find(self, call: &Call<'_, D>) -> (End, Option<Result<Option<T>, E>>) {
         let options = TxOptions::default().read_only();
-        Progress::new(call).run(call, None, &options, self.0).await
+        let mut run = Run::new(call, &options, Earlier::default());
+        run.bounds.layers = &[];
+        run.body(self.0).await
     }
 }
 
@@ -47,16 +51,17 @@ impl<D: Driver, L: Clone> Clone for Lookup<'_, D, L> {
 }
 
 impl<D: Driver, T, E, L: Find<D, T, E>> CommitCheck<E, T> for Lookup<'_, D, L> {
-    const NAME: &'static str = "lookup";
+    fn name(&self) -> &'static str {
+        "lookup"
+    }
 
-    async fn ask(self) -> Result<Answer<T>, Error> {
+    async fn ask(self) -> Result<Fate<T>, Error> {
         match self.find.find(self.call).await {
-            Pass::Committed(Some(found)) => Ok(Answer::Committed(found)),
-            Pass::Committed(None) if self.absent_is_final => Ok(Answer::NotCommitted),
-            Pass::Committed(None) => Ok(Answer::NotYet),
-            Pass::Declined(_) => Ok(Answer::CannotTell),
-            Pass::Lost(_, error) => Err(error),
-            Pass::Failed(failed) => Err(failed.error),
+            (End::Committed { .. }, Some(Ok(Some(found)))) => Ok(Fate::Committed(found)),
+            (End::Committed { .. }, _) if self.absent_is_final => Ok(Fate::NotCommitted),
+            (End::Committed { .. }, _) => Ok(Fate::NotYet),
+            (End::Failed(error) | End::InDoubt(error), _) => Err(error),
+            _ => Ok(Fate::CannotTell),
         }
     }
 }

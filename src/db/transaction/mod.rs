@@ -1,22 +1,29 @@
 //! Whole transactions, which rerun from the top.
 
-mod attempt;
-mod begin;
+mod ends;
 #[cfg(feature = "ledger")]
 mod idempotent;
 #[cfg(feature = "ledger")]
 mod key;
 mod lookup;
+mod run;
 mod runner;
+mod state;
 mod tx;
 
 use std::panic::Location;
 
+pub(super) use run::{End, Run};
 pub use tx::Tx;
 #[cfg(feature = "ledger")]
-pub use {idempotent::Idempotent, key::IdempotencyKey};
+pub use {
+    idempotent::Idempotent,
+    key::{IdempotencyKey, IntoIdempotencyKey, Scoped, Unscoped},
+};
 
-use super::{Db, Driver, TxOptions};
+use super::{Db, TxOptions};
+use crate::failure::Error;
+use crate::service::Driver;
 
 /// Anything that is `Clone`. A transaction's body is cloned for each run.
 #[diagnostic::on_unimplemented(
@@ -78,7 +85,14 @@ impl<D: Driver> Db<D> {
     where
         E: From<D::Error> + 'static,
     {
-        runner::run(self, Location::caller(), options, body, None::<std::convert::Infallible>)
+        runner::run(
+            self,
+            Location::caller(),
+            options,
+            body,
+            None::<std::convert::Infallible>,
+            has_no_key,
+        )
     }
 
     /// [`transaction_with`](Self::transaction_with), with your own way to tell whether the work is
@@ -98,6 +112,17 @@ impl<D: Driver> Db<D> {
     where
         E: From<D::Error> + 'static,
     {
-        runner::run(self, Location::caller(), options, body, Some(lookup::Closure(lookup)))
+        runner::run(
+            self,
+            Location::caller(),
+            options,
+            body,
+            Some(lookup::Closure(lookup)),
+            has_no_key,
+        )
     }
+}
+
+fn has_no_key<T>(_: Vec<u8>) -> Result<T, Error> {
+    unreachable!("only an idempotent call is replayed")
 }

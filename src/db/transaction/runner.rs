@@ -1,34 +1,39 @@
-//! Runs passes until one commits or the policy stops, and settles any doubt in between.
+//! Runs a transaction until it commits or the policy stops.
 
 use std::any::Any;
 use std::panic::Location;
-use std::pin::pin;
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
+use tokio::time::Instant;
 use tracing::Instrument;
 
-use super::attempt::{Aftermath, Pass, Progress};
+use super::Tx;
 use super::lookup::{Find, Lookup};
-use super::{Tx, TxOptions};
-use crate::db::call::{Call, Failed, Try};
-use crate::db::commit::{Answer, settle};
-use crate::db::queue::{Place, Turn};
-use crate::db::{Db, Driver};
-use crate::policy::Session;
-use crate::sql::Kind;
-use crate::{Effect, Error, ErrorKind, Failure, Reason, Stop, telemetry};
+use super::run::{End, Run};
+use crate::attempt::until;
+use crate::db::call::{Call, Earlier, Failed};
+use crate::db::commit::{KeyRow, key_busy, settle};
+use crate::db::queue::{Site, Turn};
+use crate::db::{Db, TxOptions};
+use crate::engine::Fate;
+use crate::failure::{Effect, Error, ErrorKind, Outcome, Stop};
+use crate::service::Driver;
 
 /// A call's end, short of a database failure.
 enum Ended<T, E> {
     Committed { value: T, wrote: bool },
-    Declined { error: E, wrote_elsewhere: bool },
+    Stored(KeyRow),
+    Declined { error: E, left: Outcome },
 }
 
+/// `replay` makes the result of a key whose work an earlier call has done.
 pub(super) async fn run<D, T, E, F, L>(
     db: &Db<D>,
-    site: &'static Location<'static>,
+    location: &'static Location<'static>,
     options: TxOptions,
     body: F,
     lookup: Option<L>,
+    replay: fn(Vec<u8>) -> Result<T, Error>,
 ) -> Result<T, E>
 where
     D: Driver,
@@ -37,46 +42,71 @@ where
     E: From<D::Error> + 'static,
 {
     let lift = |error: Error| E::from(error.into());
-    let mut call = Call::admit(db, !options.read_only).map_err(lift)?;
-    call.transaction_id = Some(fastrand::u64(..1 << 53));
-    let mut session = Session::start(&call.config);
-    let turns = pin!(take_turns(&call, &options));
-    let _turns =
-        call.db.until(call.deadline, turns).await.map_err(|error| lift(call.turn_away(error)))?;
-    let place = call.db.gates.take_place(site);
-    let runner = &Runner { call: &call, place: &place, options: &options };
-    let span = telemetry::db_span(D::DIALECT, None, call.db.address.as_deref());
-    let attempts = call.retry(&mut session, move |attempt| {
-        Box::pin(runner.attempt(attempt, body.clone(), lookup.clone()))
+    let (call, mut retries) = Call::admit(db, None, !options.mode.read_only);
+    let is_keyed = options.key.is_some();
+    let mut turn_away =
+        |error: Error| {
+            let key_unread = is_keyed && error.kind() != ErrorKind::Misuse;
+            lift(retries.turn_away(error.observing(|observed| {
+                (observed.keyed, observed.key_unread) = (is_keyed, key_unread)
+            })))
+        };
+    let call = call.map_err(&mut turn_away)?;
+    let _turns = match is_keyed || !options.contention_keys.is_empty() {
+        true => Box::pin(take_turns(&call, &options)).await.map_err(turn_away)?,
+        false => Vec::new(),
+    };
+    let site = db.shared.sites.get(location);
+    let runner = &Runner {
+        call: &call,
+        site: &site,
+        options: &options,
+        began: Instant::now(),
+        reruns_deadlocks: site.lock_timeout(0).is_some() && retries.reruns_deadlocks(),
+        lock_timeouts_hit: AtomicU32::new(0),
+    };
+    let attempts = retries.run(&call.observer, move |earlier| {
+        Box::pin(runner.attempt(earlier, body.clone(), lookup.clone()))
     });
+    let ended = attempts.instrument(call.observer.span()).await;
+    call.observer.finish();
 
-    match attempts.instrument(span).await {
+    let earlier = retries.outcome();
+    match ended {
         Ok(Ended::Committed { value, wrote }) => {
-            if !wrote && !session.is_in_doubt() {
-                call.stored_nothing();
+            if !wrote && earlier == Outcome::NotApplied {
+                retries.stored_nothing();
             }
             Ok(value)
         }
+        Ok(Ended::Stored(row)) => {
+            let key = options.key.as_ref().expect("only a key has a row");
+            key.result_in(row).and_then(replay).map_err(|error| {
+                retries.report(&error, error.outcome());
+                lift(error)
+            })
+        }
         // The body may have said no because an earlier attempt did land.
-        Ok(Ended::Declined { .. }) if session.is_in_doubt() => {
-            session.abandoned(&call.config, Stop::MayBeApplied, call.labels());
-            let error = commit_unknown(Error::refused(ErrorKind::CommitUnknown, ""));
-            call.report(&session, &error, false);
+        Ok(Ended::Declined { .. }) if earlier == Outcome::Unknown => {
+            retries.stop(Stop::MayBeApplied);
+            let error = Error::refused(ErrorKind::CommitUnknown, "").into_commit_unknown();
+            retries.report(&error, Outcome::Unknown);
             Err(lift(error))
         }
-        Ok(Ended::Declined { error, wrote_elsewhere }) => {
+        Ok(Ended::Declined { error, left }) => {
             // A decoding error or a missing row, which only we know to have been rolled back.
             match (&error as &dyn Any).downcast_ref() {
-                Some(ours) => call.report(&session, ours, wrote_elsewhere),
-                None => call.stored_nothing(),
+                Some(ours) => retries.report(ours, left),
+                None => retries.stored_nothing(),
             }
             Err(error)
         }
-        Err(failed) => {
-            call.report(&session, &failed.error, failed.facts.wrote_elsewhere);
-            let in_doubt = session.is_in_doubt();
-            let Failed { error, body_error, .. } = *failed;
-            Err(body_error.filter(|_| !in_doubt).unwrap_or_else(|| lift(error)))
+        Err(Failed { error, body_error }) => {
+            retries.report(&error, Outcome::NotApplied);
+            // The body may have turned the error into one that says that nothing happened.
+            let is_bodys_to_tell = earlier == Outcome::NotApplied
+                || error.observed().wrote_elsewhere && error.failure().effect != Effect::Unknown;
+            Err(body_error.filter(|_| is_bodys_to_tell).unwrap_or_else(|| lift(error)))
         }
     }
 }
@@ -85,148 +115,127 @@ where
 async fn take_turns<'a, D: Driver>(
     call: &Call<'a, D>,
     options: &TxOptions,
-) -> Result<[Vec<Turn<'a>>; 2], Error> {
+) -> Result<Vec<Turn<'a>>, Error> {
     let db = call.db;
-    let of_key = match options.key {
-        Some((queue, limit)) => db.keys.lock(&[queue], limit).await.map_err(|_| key_busy())?,
-        None => Vec::new(),
+    let turns = async {
+        let mut turns = Vec::new();
+        if let Some(key) = &options.key {
+            let queue = u64::from_be_bytes(std::array::from_fn(|index| key.id[index]));
+            turns = db.keys.lock(&[queue], key.wait).await.map_err(|_| key_busy())?;
+        }
+        turns.extend(db.keys.lock(&options.contention_keys, db.pool.limits.acquire).await?);
+        Ok(turns)
     };
-    Ok([of_key, db.keys.lock(&options.contention_keys, db.limits.acquire).await?])
-}
-
-/// The other call may yet commit, so the work's outcome is unknown.
-pub(super) fn key_busy() -> Error {
-    let failure = Failure::new(Reason::Other, Effect::Unknown);
-    Error::new(
-        ErrorKind::KeyBusy,
-        failure,
-        "another call with this idempotency key is still running",
-    )
-}
-
-fn commit_unknown(error: Error) -> Error {
-    error
-        .with_kind(ErrorKind::CommitUnknown)
-        .with_reason(Reason::CommitUnknown)
-        .with_effect(Effect::Unknown)
-        .with_message("COMMIT got no sure answer, and no check could tell whether it took effect")
+    let late = || Err(db.pool.late("the deadline passed while the call waited its turn"));
+    until(call.deadline, turns).await.unwrap_or_else(late)
 }
 
 struct Runner<'a, D: Driver> {
     call: &'a Call<'a, D>,
-    place: &'a Place,
+    site: &'a Site,
     options: &'a TxOptions,
+    began: Instant,
+    reruns_deadlocks: bool,
+    lock_timeouts_hit: AtomicU32,
 }
 
 impl<D: Driver> Runner<'_, D> {
-    async fn attempt<T, E, F, L>(
-        &self,
-        attempt: Try,
-        body: F,
-        lookup: Option<L>,
-    ) -> Result<Ended<T, E>, Box<Failed<E>>>
-    where
-        F: AsyncFnOnce(&mut Tx<D>) -> Result<T, E>,
-        L: Find<D, T, E>,
-    {
-        let mut progress = Progress::new(self.call);
-        let pass = {
-            let work = pin!(progress.run(self.call, Some(self.place), self.options, body));
-            self.call.under_layers(attempt, work, Pass::failure).await
-        };
-        let pass = pass.unwrap_or_else(|error| progress.cut(error));
-        let aftermath = progress.end();
-        let Aftermath { wrote, authorized, wrote_elsewhere, .. } = aftermath;
-        let lookup = lookup.map(|find| Lookup {
-            call: self.call,
-            find,
-            absent_is_final: self.options.guarded,
-        });
-
-        let result = match (pass, lookup) {
-            (Pass::Committed(value), _) => return Ok(Ended::Committed { value, wrote }),
-            (Pass::Declined(error), _) => return Ok(Ended::Declined { error, wrote_elsewhere }),
-            (Pass::Lost(value, error), lookup) => {
-                Box::pin(self.settle_commit(attempt, value, error, aftermath, lookup)).await
-            }
-            // If part of this pass may be stored, the lookup could mistake that for the whole.
-            (Pass::Failed(failed), Some(lookup))
-                if failed.error.failure().is_duplicate_key() && !failed.facts.may_be_applied() =>
-            {
-                Box::pin(self.settle_duplicate(attempt, failed, lookup)).await
-            }
-            (Pass::Failed(failed), _) => Err(failed),
-        };
-        result.map(|value| Ended::Committed { value, wrote: true }).map_err(|mut failed| {
-            failed.facts.authorized = authorized;
-            failed.facts.wrote_elsewhere = wrote_elsewhere;
-            failed
-        })
+    fn next_run(&self, earlier: Earlier, is_rehearsal: bool) -> Run<'_, D> {
+        let times_hit = self.lock_timeouts_hit.load(Relaxed);
+        let mut run = Run::new(
+            self.call,
+            self.options,
+            Earlier { lost_conflict: earlier.lost_conflict || times_hit > 0, ..earlier },
+        );
+        let may_shorten = self.reruns_deadlocks || earlier.lost_deadlock;
+        run.lock_timeout = self.site.lock_timeout(times_hit).filter(|_| may_shorten);
+        (run.site, run.is_rehearsal) = (Some((self.site, self.began)), is_rehearsal);
+        run
     }
 
-    /// Runs outside the rules, the budget and the user's layers.
-    async fn settle_commit<T, E, L>(
+    async fn attempt<T, E, F, L>(
         &self,
-        attempt: Try,
-        value: T,
-        error: Error,
-        aftermath: Aftermath,
-        lookup: Option<Lookup<'_, D, L>>,
-    ) -> Result<T, Box<Failed<E>>>
+        earlier: Earlier,
+        body: F,
+        lookup: Option<L>,
+    ) -> Result<Ended<T, E>, Failed<E>>
     where
+        F: AsyncFnOnce(&mut Tx<D>) -> Result<T, E> + Clone,
         L: Find<D, T, E>,
     {
-        let answer = match &aftermath.ticket {
-            _ if self.options.read_only => Answer::NotCommitted,
-            Some(ticket) => ticket.settle(self.call, attempt, error.failure()).await,
-            None => Answer::CannotTell,
+        let mut is_rehearsal = self.call.db.rehearsal.runs_bodies_twice && earlier.attempts == 0;
+        let (end, output) = loop {
+            match self.next_run(earlier, is_rehearsal).body(body.clone()).await {
+                (End::RunAgain, _) if is_rehearsal => is_rehearsal = false,
+                (End::RunAgain, _) => drop(self.lock_timeouts_hit.fetch_add(1, Relaxed)),
+                ended => break ended,
+            }
         };
-        let answer = match (answer, lookup) {
-            (Answer::Committed(()), _) => return Ok(value),
-            (Answer::NotCommitted, _) => {
-                return Err(Failed::at("commit", error.with_effect(Effect::Undone)));
+        let lookup =
+            |absent_is_final| lookup.map(|find| Lookup { call: self.call, find, absent_is_final });
+        match (end, output) {
+            (End::Committed { wrote }, Some(Ok(value))) => Ok(Ended::Committed { value, wrote }),
+            (End::Stored(row), _) => Ok(Ended::Stored(row)),
+            (End::Declined { left }, Some(Err(error))) => Ok(Ended::Declined { error, left }),
+            (End::InDoubt(error), _) => match lookup(self.options.guarded) {
+                Some(lookup) => Box::pin(self.look_for_commit(earlier, error, lookup)).await,
+                None => Err(error.into_commit_unknown().into()),
+            },
+            (End::Failed(error), output) => {
+                let failed = Failed { error, body_error: output.and_then(Result::err) };
+                let failure = failed.error.failure();
+                // If part of this run may be stored, the lookup could mistake that for the whole.
+                match lookup(true)
+                    .filter(|_| failure.is_duplicate_key() && failure.effect != Effect::Unknown)
+                {
+                    Some(lookup) => {
+                        Box::pin(self.look_for_duplicate(earlier, failed, lookup)).await
+                    }
+                    None => Err(failed),
+                }
             }
-            // Under a key the lookup reads the same row, and can only add the other call's result.
-            (answer, Some(lookup))
-                if self.options.key.is_none() || matches!(answer, Answer::Superseded) =>
-            {
-                settle(lookup, self.call, attempt, error.failure()).await
-            }
-            _ => Answer::CannotTell,
-        };
-        match answer {
-            Answer::Committed(found) => Ok(found),
-            // The COMMIT may yet land. The doubt stays, and the unique key makes a rerun harmless.
-            Answer::NotCommitted => {
-                let failure = error.failure().with_effect(Effect::Unknown);
-                let mut failed = Failed::at("commit", commit_unknown(error));
-                failed.facts.failure = Some(failure);
-                failed.facts.idempotent = true;
-                Err(failed)
-            }
-            _ => Err(Failed::at("commit", commit_unknown(error))),
+            _ => unreachable!("a run commits after `Ok`, and declines after `Err`"),
         }
     }
 
-    async fn settle_duplicate<T, E, L>(
+    async fn look_for_commit<T, E, L>(
         &self,
-        attempt: Try,
-        failed: Box<Failed<E>>,
+        earlier: Earlier,
+        error: Error,
         lookup: Lookup<'_, D, L>,
-    ) -> Result<T, Box<Failed<E>>>
+    ) -> Result<Ended<T, E>, Failed<E>>
     where
         L: Find<D, T, E>,
     {
-        let lookup = Lookup { absent_is_final: true, ..lookup };
-        match settle(lookup, self.call, attempt, failed.error.failure()).await {
-            Answer::Committed(found) => Ok(found),
-            Answer::NotCommitted => Err(failed),
-            _ => {
+        let failure = error.failure().with_effect(Effect::Unknown);
+        let error = error
+            .into_commit_unknown()
+            .observing(|observed| observed.keyword = Some("commit".into()));
+        match settle(lookup, self.call, earlier, failure).await {
+            Fate::Committed(value) => Ok(Ended::Committed { value, wrote: true }),
+            // The COMMIT may yet land. The doubt stays, and the unique key makes a rerun harmless.
+            Fate::NotCommitted => {
+                Err(error.observing(|observed| observed.guarded = Some(failure)).into())
+            }
+            Fate::NotYet | Fate::CannotTell => Err(error.into()),
+        }
+    }
+
+    async fn look_for_duplicate<T, E, L>(
+        &self,
+        earlier: Earlier,
+        failed: Failed<E>,
+        lookup: Lookup<'_, D, L>,
+    ) -> Result<Ended<T, E>, Failed<E>>
+    where
+        L: Find<D, T, E>,
+    {
+        match settle(lookup, self.call, earlier, failed.error.failure()).await {
+            Fate::Committed(value) => Ok(Ended::Committed { value, wrote: true }),
+            Fate::NotCommitted => Err(failed),
+            Fate::NotYet | Fate::CannotTell => {
                 let message = "a unique key is taken, and the lookup could not tell whether by this same work";
-                Err(Failed::new(
-                    failed.error.with_message(message).with_effect(Effect::Unknown),
-                    Kind::Write,
-                ))
+                Err(failed.error.with_message(message).with_effect(Effect::Unknown).into())
             }
         }
     }

@@ -12,9 +12,10 @@ use tokio::sync::mpsc;
 use tokio::task;
 
 use super::{SeaOrm, SeaOrmDatabase};
+use crate::db::{Db, Tx};
 use crate::drivers::sqlx::executor::in_order;
 use crate::drivers::sqlx::query::{FirstRow, Fold, Query, Stream};
-use crate::{Classify, Db, Error, Tx};
+use crate::failure::{Classify, Error};
 
 thread_local! {
     /// Without RETURNING, SeaORM's `insert` and `update` write and then, in the same poll, read

@@ -1,6 +1,6 @@
 use sea_orm::{DbBackend, ExecResult, QueryResult, Values};
 
-use crate::SqlxDriver;
+use crate::drivers::sqlx::SqlxDriver;
 
 /// The sqlx databases that a [`SeaOrmDb`](crate::SeaOrmDb) runs on: each one whose `sqlx-*`
 /// feature is on. Use it as the bound in code that serves several.

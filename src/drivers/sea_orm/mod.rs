@@ -5,6 +5,8 @@ mod database;
 
 use std::fmt;
 use std::marker::PhantomData;
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 
 use sea_orm::DbErr;
 use sqlx::Pool;
@@ -12,7 +14,11 @@ use tower::BoxError;
 
 pub use database::SeaOrmDatabase;
 
-use crate::{Db, DbBuilder, Dialect, Driver, Error, TextRows};
+use crate::db::{Db, DbBuilder};
+use crate::dialect::Dialect;
+use crate::engine::TextRows;
+use crate::failure::Error;
+use crate::service::Driver;
 
 /// A [`Db`] for SeaORM, on sqlx's `Postgres`, `MySql` or `Sqlite`. Entities and active models take
 /// `&db` and `tx` where they took a `DatabaseConnection` and a `DatabaseTransaction`.
@@ -57,6 +63,9 @@ pub struct SeaOrm<DB>(PhantomData<fn() -> DB>);
 
 impl<DB: SeaOrmDatabase> Driver for SeaOrm<DB> {
     const DIALECT: Dialect = DB::DIALECT;
+    const STARTUP_SETTINGS: &'static [&'static str] = DB::STARTUP_SETTINGS;
+    const LOGS_NOTICES: bool = DB::LOGS_NOTICES;
+    const SURVIVES_DROP: bool = DB::SURVIVES_DROP;
     type Connection = <DB as Driver>::Connection;
     type Options = DB::Options;
     type Error = DbErr;
@@ -84,6 +93,25 @@ impl<DB: SeaOrmDatabase> Driver for SeaOrm<DB> {
 
     fn ping(connection: &mut Self::Connection) -> impl Future<Output = Result<(), Error>> + Send {
         DB::ping(connection)
+    }
+
+    fn batch_prepared(
+        connection: &mut Self::Connection,
+        sql: &str,
+    ) -> impl Future<Output = Result<Option<TextRows>, Error>> + Send {
+        DB::batch_prepared(connection, sql)
+    }
+
+    fn forget_statements(
+        connection: &mut Self::Connection,
+    ) -> impl Future<Output = Result<(), Error>> + Send {
+        DB::forget_statements(connection)
+    }
+
+    fn interrupter(
+        connection: &mut Self::Connection,
+    ) -> impl Future<Output = Result<Option<Arc<AtomicBool>>, Error>> + Send {
+        DB::interrupter(connection)
     }
 
     fn close(connection: Self::Connection) -> impl Future<Output = ()> + Send {

@@ -10,7 +10,7 @@ use tokio::sync::mpsc;
 use super::SqlxDriver;
 use super::query::{DescribeOnly, FirstRow, Fold, Prepare, Query, Stream};
 use super::reply::Step;
-use crate::{Db, Tx};
+use crate::db::{Db, Tx};
 
 /// Both types have a `run`, and differ only in what it does around a statement.
 macro_rules! executor {

@@ -10,6 +10,8 @@ pub(super) mod query;
 pub(super) mod reply;
 #[cfg(feature = "sqlx-sqlite")]
 mod sqlite;
+mod statement;
+mod url;
 
 use sqlx::{AssertSqlSafe, ColumnIndex, Database, Decode, Executor, Row};
 
@@ -20,7 +22,12 @@ pub use postgres::PgDb;
 #[cfg(feature = "sqlx-sqlite")]
 pub use sqlite::{SqliteDb, SqliteOptions};
 
-use crate::{Driver, Error, TextRows};
+use crate::db::Db;
+use crate::engine::TextRows;
+use crate::failure::Error;
+use crate::service::Driver;
+
+type SqlxOptions<DB> = <<DB as Database>::Connection as sqlx::Connection>::Options;
 
 /// sqlx's `Postgres`, `MySql` and `Sqlite`. Use it as the bound in code that serves all three.
 #[diagnostic::on_unimplemented(
@@ -29,13 +36,23 @@ use crate::{Driver, Error, TextRows};
 )]
 pub trait SqlxDriver:
     Database<Arguments: Clone + Sync>
-    + Driver<Connection = <Self as Database>::Connection, Error = sqlx::Error>
+    + Driver<
+        Connection = <Self as Database>::Connection,
+        Error = sqlx::Error,
+        Options: From<SqlxOptions<Self>>,
+    >
 {
     /// The connection as an executor, which generic code cannot otherwise prove it to be.
     #[doc(hidden)]
     fn executor(
         connection: &mut <Self as Database>::Connection,
     ) -> impl Executor<'_, Database = Self>;
+
+    /// It matters only where there can be a pooler.
+    #[doc(hidden)]
+    fn cached_statements(_connection: &<Self as Database>::Connection) -> usize {
+        0
+    }
 }
 
 /// The text protocols send every value as text, and SQLite converts on request.
@@ -64,24 +81,26 @@ macro_rules! shared_driver_items {
     () => {
         type Connection = <Self as sqlx::Database>::Connection;
         type Error = sqlx::Error;
+        const SURVIVES_DROP: bool = true;
 
         fn options(url: &str) -> Result<Self::Options, tower::BoxError> {
-            super::refuse_other_scheme(url, <Self as sqlx::Database>::URL_SCHEMES)?;
-            super::refuse_stray_password(url)?;
-            Ok(url
-                .parse::<<<Self as sqlx::Database>::Connection as sqlx::Connection>::Options>()?
-                .into())
+            Ok(<super::SqlxOptions<Self> as super::url::FromUrl>::read(url)?.into())
         }
 
         fn batch(
             connection: &mut <Self as Driver>::Connection,
             sql: &str,
-        ) -> impl Future<Output = Result<$crate::TextRows, $crate::Error>> + Send {
+        ) -> impl Future<Output = Result<$crate::engine::TextRows, $crate::failure::Error>> + Send {
             super::batch::<Self>(connection, sql)
         }
 
-        async fn ping(connection: &mut <Self as Driver>::Connection) -> Result<(), $crate::Error> {
-            Ok(sqlx::Connection::ping(connection).await?)
+        async fn ping(
+            connection: &mut <Self as Driver>::Connection,
+        ) -> Result<(), $crate::failure::Error> {
+            match Self::DIALECT {
+                Dialect::Sqlite => Ok(super::reply::check_worker_lives(connection).await?),
+                _ => Ok(sqlx::Connection::ping(connection).await?),
+            }
         }
 
         async fn close(connection: <Self as Driver>::Connection) {
@@ -98,36 +117,7 @@ async fn connect_quietly<O: sqlx::ConnectOptions<Connection: Sized>>(
     Ok(options.clone().disable_statement_logging().connect().await?)
 }
 
-/// sqlx ignores the scheme, and SQLite would take a server's URL for a file name.
-fn refuse_other_scheme(url: &str, schemes: &[&str]) -> Result<(), String> {
-    match url.split_once("://") {
-        Some((scheme, _))
-            if scheme != "file"
-                && !schemes.iter().any(|known| known.eq_ignore_ascii_case(scheme)) =>
-        {
-            Err(format!("this driver's URLs start with `{}:`", schemes[0]))
-        }
-        _ => Ok(()),
-    }
-}
-
-/// sqlx would ignore a parameter such as `sslpassword`, and log its value.
-fn refuse_stray_password(url: &str) -> Result<(), String> {
-    let query = url.split_once('?').map_or("", |(_, query)| query);
-    let is_stray = |name: &&str| {
-        *name != "password" && ["pass", "pwd"].iter().any(|part| name.to_lowercase().contains(part))
-    };
-    let mut names = query.split('&').filter_map(|pair| Some(pair.split_once('=')?.0));
-    match names.find(|name| {
-        name.bytes().all(|byte| byte.is_ascii_alphabetic() || b"-_".contains(&byte))
-            && is_stray(name)
-    }) {
-        Some(name) => Err(format!("sqlx does not read the parameter `{name}`")),
-        None => Ok(()),
-    }
-}
-
-impl<DB: SqlxDriver + Database<Connection: sqlx::migrate::Migrate>> crate::Db<DB> {
+impl<DB: SqlxDriver + Database<Connection: sqlx::migrate::Migrate>> Db<DB> {
     /// Runs migrations, as in `db.migrate(&sqlx::migrate!())`, on one connection and with no retries.
     pub async fn migrate(&self, migrator: &sqlx::migrate::Migrator) -> sqlx::Result<()> {
         // The future of `Migrator::run` on a connection is not `Send`.

@@ -2,7 +2,10 @@ use sqlx::mysql::{MySqlConnectOptions, MySqlConnection};
 use sqlx::{Executor, MySql};
 
 use super::{SqlxDriver, connect_quietly, shared_driver_items};
-use crate::{Db, Dialect, Driver, Error};
+use crate::db::Db;
+use crate::dialect::Dialect;
+use crate::failure::Error;
+use crate::service::Driver;
 
 /// A [`Db`] on MySQL or MariaDB, through sqlx.
 pub type MySqlDb = Db<MySql>;

@@ -5,9 +5,10 @@ use sqlx::pool::PoolConnection;
 use sqlx::{Database, Pool};
 
 use super::SqlxDriver;
-use super::reply::check_worker_lives;
-use crate::db::{Borrowed, ForeignPool};
-use crate::{Db, DbBuilder, Dialect, Driver, Error};
+use crate::db::{Db, DbBuilder};
+use crate::dialect::Dialect;
+use crate::failure::Error;
+use crate::service::{Borrowed, Driver, ForeignPool};
 
 impl<DB: SqlxDriver> Db<DB> {
     /// Retries over a pool that you already have, with the default settings.
@@ -28,38 +29,54 @@ impl<DB: SqlxDriver> DbBuilder<DB> {
 }
 
 /// Any driver that runs on sqlx's connections can borrow from its pool.
-impl<D: Driver<Connection = DB::Connection>, DB: Database> ForeignPool<D> for Pool<DB> {
+impl<D, DB> ForeignPool<D> for Pool<DB>
+where
+    D: Driver<Connection = <DB as Database>::Connection, Options = DB::Options>,
+    DB: SqlxDriver,
+{
     fn acquire(&self) -> BoxFuture<'_, Result<Box<dyn Borrowed<D>>, Error>> {
-        Box::pin(async { Ok(Box::new(Pool::acquire(self).await?) as _) })
+        Box::pin(async {
+            let pool = (D::DIALECT == Dialect::Sqlite).then(|| self.clone());
+            Ok(Box::new(Loan { connection: Some(Pool::acquire(self).await?), pool }) as _)
+        })
     }
 
     fn size(&self) -> (usize, usize) {
         (Pool::size(self) as usize, self.num_idle())
     }
+
+    fn options(&self) -> Box<dyn Fn() -> D::Options + Send + Sync> {
+        let pool = self.clone();
+        Box::new(move || pool.connect_options().as_ref().clone().into())
+    }
 }
 
-impl<D: Driver<Connection = DB::Connection>, DB: Database> Borrowed<D> for PoolConnection<DB> {
+struct Loan<DB: Database> {
+    connection: Option<PoolConnection<DB>>,
+    /// Set if the database may be in memory, where it ends with its last connection.
+    pool: Option<Pool<DB>>,
+}
+
+impl<D: Driver<Connection = DB::Connection>, DB: Database> Borrowed<D> for Loan<DB> {
     fn get(&self) -> &DB::Connection {
-        self
+        self.connection.as_ref().expect("it is taken last")
     }
 
     fn get_mut(&mut self) -> &mut DB::Connection {
-        self
+        self.connection.as_mut().expect("it is taken last")
     }
 
-    fn discard(mut self: Box<Self>, restore: &'static str) {
-        match tokio::runtime::Handle::try_current() {
-            // Closing the connection could end an in-memory database. SQLite's worker takes
-            // commands in order, so these come after whatever was left running.
-            Ok(runtime) if D::DIALECT == Dialect::Sqlite => drop(runtime.spawn(async move {
-                let is_clean = check_worker_lives(&mut **self).await.is_ok()
-                    && (D::batch(&mut self, &format!("ROLLBACK{restore}")).await.is_ok()
-                        || D::batch(&mut self, &format!("BEGIN; ROLLBACK{restore}")).await.is_ok());
-                if !is_clean {
-                    drop(self.detach());
-                }
-            })),
-            _ => drop(self.detach()),
+    fn give_back(mut self: Box<Self>) {
+        self.connection = None;
+    }
+}
+
+impl<DB: Database> Drop for Loan<DB> {
+    fn drop(&mut self) {
+        let Some(connection) = self.connection.take().map(PoolConnection::detach) else { return };
+        if let (Some(pool), Ok(runtime)) = (self.pool.take(), tokio::runtime::Handle::try_current())
+        {
+            runtime.spawn(async move { drop((pool.acquire().await, connection)) });
         }
     }
 }

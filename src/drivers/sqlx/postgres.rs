@@ -1,14 +1,20 @@
 use sqlx::postgres::{PgConnectOptions, PgConnection};
-use sqlx::{Executor, Postgres};
+use sqlx::{AssertSqlSafe, Connection, Executor, Postgres};
 
 use super::{SqlxDriver, connect_quietly, shared_driver_items};
-use crate::{Db, Dialect, Driver, Effect, Error};
+use crate::db::Db;
+use crate::dialect::Dialect;
+use crate::engine::TextRows;
+use crate::failure::Error;
+use crate::service::Driver;
 
 /// A [`Db`] on PostgreSQL, through sqlx.
 pub type PgDb = Db<Postgres>;
 
 impl Driver for Postgres {
     const DIALECT: Dialect = Dialect::Postgres;
+    const STARTUP_SETTINGS: &'static [&'static str] = &["client_encoding", "DateStyle", "TimeZone"];
+    const LOGS_NOTICES: bool = true;
     type Options = PgConnectOptions;
 
     shared_driver_items!();
@@ -18,18 +24,29 @@ impl Driver for Postgres {
     }
 
     async fn connect(options: &PgConnectOptions) -> Result<PgConnection, Error> {
-        let mut connection = connect_quietly(options).await?;
-        // sqlx logs each notice and warning, and a trigger's can hold values.
-        match Self::batch(&mut connection, "SET client_min_messages = error").await {
-            // An engine that only speaks PostgreSQL's protocol may lack the setting.
-            Err(error) if error.failure().effect != Effect::Undone => Err(error),
-            _ => Ok(connection),
-        }
+        connect_quietly(options).await
+    }
+
+    async fn batch_prepared(
+        connection: &mut PgConnection,
+        sql: &str,
+    ) -> Result<Option<TextRows>, Error> {
+        let values = sqlx::query_scalar(AssertSqlSafe(sql)).fetch_all(&mut *connection).await?;
+        Self::forget_statements(connection).await?;
+        Ok(Some(values.into_iter().map(|value| vec![value]).collect()))
+    }
+
+    async fn forget_statements(connection: &mut PgConnection) -> Result<(), Error> {
+        Ok(connection.clear_cached_statements().await?)
     }
 }
 
 impl SqlxDriver for Postgres {
     fn executor(connection: &mut PgConnection) -> impl Executor<'_, Database = Self> {
         connection
+    }
+
+    fn cached_statements(connection: &PgConnection) -> usize {
+        connection.cached_statements_size()
     }
 }

@@ -3,14 +3,29 @@
 use std::mem;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-use sqlx::{Database, Execute, Executor, SqlStr};
+use sqlx::{Arguments, AssertSqlSafe, Database, Execute, Executor, SqlSafeStr, SqlStr};
 use sqlx_core::describe::Describe;
 use tokio::sync::mpsc;
 use tower::BoxError;
 
 use super::SqlxDriver;
 use super::reply::{Reply, Step, check_worker_lives};
-use crate::{Dialect, Driver, Effect, Error, Failure, Operation, Reason};
+use crate::dialect::Dialect;
+use crate::failure::{Effect, Error, ErrorKind, Failure, Reason};
+use crate::service::{Driver, Operation, Preparation};
+
+/// The parts of [`Operation`] that are the same for each way to read a reply.
+macro_rules! run_named {
+    () => {
+        fn run(
+            &self,
+            connection: &mut <DB as Database>::Connection,
+            plain_read: bool,
+        ) -> impl Future<Output = Result<Self::Output, Error>> + Send {
+            Operation::<D>::run_prepared_as(self, connection, plain_read, Preparation::Named)
+        }
+    };
+}
 
 /// `fetch_all` is a stream underneath. Holding this many rows back lets most reads be retried
 /// after a late error, and keeps a long stream's memory flat.
@@ -31,21 +46,43 @@ impl<DB: SqlxDriver> Query<DB> {
     }
 
     /// A value that cannot be encoded fails here, as a statement, so that a transaction hears of it.
-    fn copy(&self) -> Result<Copy<DB>, Error> {
+    fn copy(
+        &self,
+        connection: &<DB as Database>::Connection,
+        preparation: Preparation,
+    ) -> Result<Copy<DB>, Error> {
         let arguments = self.arguments.clone().map_err(|cause| {
             Error::classified(
                 Failure::new(Reason::Other, Effect::NotSent),
                 sqlx::Error::Encode(cause.into()),
             )
         })?;
-        Ok(Copy { sql: self.sql.clone(), arguments, persistent: self.persistent })
+        let mut copy = Copy::<DB> { sql: self.sql.clone(), arguments, persistent: self.persistent };
+        if preparation == Preparation::Named {
+            return Ok(copy);
+        }
+        copy.persistent = false;
+        // sqlx would still use a statement that another user of the pool has cached.
+        if DB::cached_statements(connection) > 0 {
+            copy.sql = AssertSqlSafe(format!("{}\n-- unnamed", self.sql.as_str())).into_sql_str();
+        }
+        // sqlx prepares in one round trip and executes in the next, but sends plain text in one.
+        if preparation == Preparation::OneRoundTrip
+            && copy.arguments.take().is_some_and(|values| values.len() > 0)
+        {
+            let message = "behind a pooler, a statement that cannot run in a transaction can have no parameters";
+            return Err(Error::refused(ErrorKind::Misuse, message));
+        }
+        Ok(copy)
     }
 
-    fn send<'c>(
+    pub(super) fn send<'c>(
         &'c self,
         connection: &'c mut <DB as Database>::Connection,
+        preparation: Preparation,
     ) -> Result<Reply<'c, DB>, Error> {
-        Ok(Reply::new(DB::executor(connection).fetch_many(self.copy()?), self.sql.as_str()))
+        let copy = self.copy(connection, preparation)?;
+        Ok(Reply::new(DB::executor(connection).fetch_many(copy), self.sql.as_str()))
     }
 }
 
@@ -103,8 +140,15 @@ where
         self.query.sql.as_str()
     }
 
-    async fn run(&self, connection: &mut D::Connection, _: bool) -> Result<T, Error> {
-        let (mut steps, mut kept) = (self.query.send(connection)?, T::default());
+    run_named!();
+
+    async fn run_prepared_as(
+        &self,
+        connection: &mut D::Connection,
+        _: bool,
+        preparation: Preparation,
+    ) -> Result<T, Error> {
+        let (mut steps, mut kept) = (self.query.send(connection, preparation)?, T::default());
         while let Some(step) = steps.next().await? {
             (self.keep)(&mut kept, step);
         }
@@ -123,21 +167,25 @@ impl<D: Driver<Connection = <DB as Database>::Connection>, DB: SqlxDriver> Opera
         self.0.sql.as_str()
     }
 
-    async fn run(
+    run_named!();
+
+    async fn run_prepared_as(
         &self,
         connection: &mut D::Connection,
         plain_read: bool,
+        preparation: Preparation,
     ) -> Result<Self::Output, Error> {
         // sqlx reads PostgreSQL's whole reply, and SQLite can drop a read cleanly. Otherwise it
         // would stop at the first row, before the error that says that nothing was stored.
         if D::DIALECT == Dialect::Postgres || (D::DIALECT == Dialect::Sqlite && plain_read) {
-            let first = DB::executor(connection).fetch_optional(self.0.copy()?).await?;
+            let copy = self.0.copy(connection, preparation)?;
+            let first = DB::executor(connection).fetch_optional(copy).await?;
             if D::DIALECT == Dialect::Sqlite && first.is_none() {
                 check_worker_lives(connection).await?;
             }
             return Ok(first);
         }
-        let (mut steps, mut first) = (self.0.send(connection)?, None);
+        let (mut steps, mut first) = (self.0.send(connection, preparation)?, None);
         while let Some(step) = steps.next().await? {
             first = first.or(step.right());
         }
@@ -161,12 +209,15 @@ impl<D: Driver<Connection = <DB as Database>::Connection>, DB: SqlxDriver> Opera
         self.query.sql.as_str()
     }
 
-    async fn run(
+    run_named!();
+
+    async fn run_prepared_as(
         &self,
         connection: &mut <DB as Database>::Connection,
         plain_read: bool,
+        preparation: Preparation,
     ) -> Result<Self::Output, Error> {
-        let (mut steps, mut held) = (self.query.send(connection)?, Vec::new());
+        let (mut steps, mut held) = (self.query.send(connection, preparation)?, Vec::new());
         while let Some(step) = steps.next().await? {
             if plain_read && held.len() == ROWS_HELD_BACK {
                 self.delivered.store(true, Relaxed);
@@ -183,6 +234,28 @@ impl<D: Driver<Connection = <DB as Database>::Connection>, DB: SqlxDriver> Opera
     fn rows_delivered(&self) -> bool {
         self.delivered.load(Relaxed)
     }
+}
+
+/// The parts of [`Operation`] for one that asks about the SQL, for which sqlx prepares it by name.
+macro_rules! describes_only {
+    () => {
+        async fn run_prepared_as(
+            &self,
+            connection: &mut <DB as Database>::Connection,
+            plain_read: bool,
+            preparation: Preparation,
+        ) -> Result<Self::Output, Error> {
+            let described = self.run(connection, plain_read).await;
+            if preparation != Preparation::Named {
+                DB::forget_statements(connection).await?;
+            }
+            described
+        }
+
+        fn only_describes(&self) -> bool {
+            true
+        }
+    };
 }
 
 pub(super) struct Prepare<'a, DB: Database>(pub SqlStr, pub &'a [DB::TypeInfo]);
@@ -202,9 +275,7 @@ impl<DB: SqlxDriver> Operation<DB> for Prepare<'_, DB> {
         Ok(DB::executor(connection).prepare_with(self.0.clone(), self.1).await?)
     }
 
-    fn only_describes(&self) -> bool {
-        true
-    }
+    describes_only!();
 }
 
 pub(super) struct DescribeOnly(pub SqlStr);
@@ -224,7 +295,5 @@ impl<DB: SqlxDriver> Operation<DB> for DescribeOnly {
         Ok(DB::executor(connection).describe(self.0.clone()).await?)
     }
 
-    fn only_describes(&self) -> bool {
-        true
-    }
+    describes_only!();
 }

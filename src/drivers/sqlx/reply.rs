@@ -10,7 +10,9 @@ use futures::stream::BoxStream;
 use sqlx::{Connection, Database, Either};
 use tokio::time::timeout;
 
-use crate::{Dialect, Driver, sql};
+use crate::dialect::Dialect;
+use crate::service::Driver;
+use crate::sql;
 
 pub(crate) type Step<DB> = Either<<DB as Database>::QueryResult, <DB as Database>::Row>;
 
@@ -19,14 +21,20 @@ pub(super) struct Reply<'a, DB: Database> {
     sql: &'a str,
     /// The last step was the result that ends a statement.
     is_whole: bool,
+    steps_read: u32,
 }
 
 impl<'a, DB: Database + Driver> Reply<'a, DB> {
     pub fn new(steps: BoxStream<'a, sqlx::Result<Step<DB>>>, sql: &'a str) -> Self {
-        Self { steps, sql, is_whole: false }
+        Self { steps, sql, is_whole: false, steps_read: 0 }
     }
 
     pub async fn next(&mut self) -> sqlx::Result<Option<Step<DB>>> {
+        // While rows keep arriving nothing else would let a timeout fire.
+        self.steps_read = self.steps_read.wrapping_add(1);
+        if self.steps_read.is_multiple_of(1024) {
+            tokio::task::yield_now().await;
+        }
         let step = self.steps.try_next().await?;
         let has_statement = || sql::first_keyword(self.sql, DB::DIALECT).is_some();
         match &step {

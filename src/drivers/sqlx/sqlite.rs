@@ -1,11 +1,15 @@
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 
 use sqlx::sqlite::{SqliteConnectOptions, SqliteConnection};
 use sqlx::{ConnectOptions, Executor, Sqlite};
 use tokio::sync::Mutex;
 
 use super::{SqlxDriver, connect_quietly, shared_driver_items};
-use crate::{Db, Dialect, Driver, Error};
+use crate::db::Db;
+use crate::dialect::Dialect;
+use crate::failure::Error;
+use crate::service::Driver;
 
 /// A [`Db`] on SQLite, through sqlx. `sqlite::memory:` is one database, which lasts as long as the `Db`.
 pub type SqliteDb = Db<Sqlite>;
@@ -46,6 +50,19 @@ impl Driver for Sqlite {
 
     fn address(_: &SqliteOptions) -> Option<String> {
         None
+    }
+
+    async fn interrupter(
+        connection: &mut SqliteConnection,
+    ) -> Result<Option<Arc<AtomicBool>>, Error> {
+        const STEPS_BETWEEN_CHECKS: i32 = 1000;
+        let flag = Arc::new(AtomicBool::new(false));
+        let is_set = flag.clone();
+        connection
+            .lock_handle()
+            .await?
+            .set_progress_handler(STEPS_BETWEEN_CHECKS, move || !is_set.load(Relaxed));
+        Ok(Some(flag))
     }
 
     async fn connect(

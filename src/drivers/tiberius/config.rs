@@ -8,7 +8,7 @@ use tower::BoxError;
 
 use super::address::{Address, parse_port};
 use super::keys::Key;
-use crate::Settings;
+use crate::rules::Settings;
 use crate::rules::spelling::fold;
 
 pub(super) fn parse(text: &str) -> Result<Config, BoxError> {

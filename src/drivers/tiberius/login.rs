@@ -1,24 +1,30 @@
 //! One login, with the redirects that it is sent on.
 
 use std::io;
+use std::time::Duration;
 
+use socket2::{SockRef, TcpKeepalive};
 use tiberius::error::Error as TdsError;
 use tiberius::{Client, Config, SqlBrowser};
 use tokio::net::TcpStream;
 use tokio_util::compat::TokioAsyncWriteCompatExt;
 
 use super::Connection;
-use crate::{Classify, Code, Effect, Error, ErrorKind, Failure, Reason};
+use crate::failure::{Classify, Code, Effect, Error, ErrorKind, Failure, Reason};
 
 /// Azure's gateway sends a client to its node, which may send it on to a readable replica.
 const MOST_REDIRECTS: usize = 5;
+
+/// The system's own first probe comes after two hours, long after a gateway has dropped the flow.
+const KEEPALIVE: TcpKeepalive =
+    TcpKeepalive::new().with_time(Duration::from_secs(30)).with_interval(Duration::from_secs(5));
 
 pub(super) async fn log_in(config: &Config) -> Result<Connection, Error> {
     let mut config = config.clone();
     let mut socket = TcpStream::connect_named(&config).await.map_err(unreachable_server)?;
     let mut redirects = 0;
     loop {
-        socket.set_nodelay(true).map_err(|cause| unreachable_server(cause.into()))?;
+        tune(&socket).map_err(|cause| unreachable_server(cause.into()))?;
         let (server, port) = match Client::connect(config.clone(), socket.compat_write()).await {
             Err(TdsError::Routing { host, port }) => (host, port),
             result => return result.map_err(failed_login),
@@ -31,6 +37,11 @@ pub(super) async fn log_in(config: &Config) -> Result<Connection, Error> {
         let connected = TcpStream::connect((host, port)).await;
         socket = connected.map_err(|cause| unreachable_server(cause.into()))?;
     }
+}
+
+fn tune(socket: &TcpStream) -> io::Result<()> {
+    socket.set_nodelay(true)?;
+    SockRef::from(socket).set_tcp_keepalive(&KEEPALIVE)
 }
 
 /// Points `config` at `server`, and gives the host to dial.

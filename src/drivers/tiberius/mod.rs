@@ -2,18 +2,23 @@
 
 mod address;
 mod config;
+mod events;
 mod keys;
 mod login;
 mod query;
+mod reply;
 
 use tiberius::{Client, ColumnData, Config, Row};
 use tokio::net::TcpStream;
 use tokio_util::compat::Compat;
 use tower::BoxError;
-use tracing::Dispatch;
-use tracing::instrument::{WithDispatch, WithSubscriber};
 
-use crate::{Db, Dialect, Driver, Error, TextRows};
+use crate::db::Db;
+use crate::dialect::Dialect;
+use crate::engine::TextRows;
+use crate::failure::Error;
+use crate::service::Driver;
+use events::{listen, quietly};
 
 type Connection = Client<Compat<TcpStream>>;
 
@@ -62,18 +67,14 @@ impl Driver for MsSql {
     }
 
     async fn batch(connection: &mut Connection, sql: &str) -> Result<TextRows, Error> {
-        let rows = quietly(query::batch(connection, sql)).await?;
+        let (rows, ending) = listen(query::batch(connection, sql)).await;
+        let rows = ending.confirm(rows.map_err(Error::from), connection).await?;
         rows.into_iter().map(|row: Row| row.into_iter().map(as_text).collect()).collect()
     }
 
     async fn close(connection: Connection) {
         quietly(connection.close()).await.ok();
     }
-}
-
-/// tiberius logs each server message at ERROR, and those repeat row values and SQL.
-fn quietly<F: Future>(work: F) -> WithDispatch<F> {
-    work.with_subscriber(Dispatch::none())
 }
 
 fn as_text(value: ColumnData<'_>) -> Result<Option<String>, Error> {

@@ -3,9 +3,14 @@
 use futures::TryStreamExt;
 use tiberius::{ExecuteResult, Row, ToSql};
 
-use super::{Connection, MsSql, quietly};
+use super::events::listen;
+use super::{Connection, MsSql};
+use crate::db::{Db, Tx};
+use crate::dialect::Dialect;
+use crate::failure::{Effect, Error, Reason};
+use crate::request::{Request, Statement, Value};
+use crate::service::{Operation, Preparation, Reply, StatementDriver};
 use crate::sql::{self, Kind};
-use crate::{Db, Dialect, Effect, Error, Operation, Reason, Tx};
 
 /// `RAISERROR` and `THROW` number their errors from here.
 const FIRST_USER_ERROR: i32 = 50_000;
@@ -79,11 +84,12 @@ impl Operation<MsSql> for Query<'_> {
 
     async fn run(&self, connection: &mut Connection, _: bool) -> Result<Vec<Row>, Error> {
         let Self(text, params) = self;
-        let rows = quietly(async {
+        let request = listen(async {
             let Some(params) = params else { return batch(connection, text.sql).await };
             connection.query(text.sql, params).await?.into_row_stream().try_collect().await
         });
-        rows.await.map_err(|error| text.failed(error))
+        let (rows, ending) = request.await;
+        ending.confirm(rows.map_err(|error| text.failed(error)), connection).await
     }
 }
 
@@ -98,6 +104,42 @@ impl Operation<MsSql> for Execute<'_> {
 
     async fn run(&self, connection: &mut Connection, _: bool) -> Result<ExecuteResult, Error> {
         let Self(text, params) = self;
-        quietly(connection.execute(text.sql, params)).await.map_err(|error| text.failed(error))
+        let (counts, ending) = listen(connection.execute(text.sql, params)).await;
+        ending.confirm(counts.map_err(|error| text.failed(error)), connection).await
+    }
+}
+
+impl StatementDriver for MsSql {
+    type Row = Row;
+
+    /// tiberius gives rows or a count, never both.
+    async fn run_statement(
+        connection: &mut Connection,
+        statement: &Statement,
+        _: Preparation,
+    ) -> Result<Reply<Row>, Error> {
+        let params: Vec<&dyn ToSql> = statement.values().iter().map(parameter).collect();
+        let (text, summary) =
+            (Text { sql: statement.text(), autocommit: true }, statement.summary());
+        let changes_rows = summary.is_some_and(|summary| summary.changes_rows);
+        if changes_rows && !text.sql.to_ascii_lowercase().contains("output") {
+            let counts = Execute(text, &params).run(connection, false).await?;
+            return Ok(Reply { rows: Vec::new(), rows_affected: counts.total() });
+        }
+        // A transaction or a setting made through `sp_executesql` would end with it.
+        let rows =
+            Query(text, (!params.is_empty()).then_some(&params)).run(connection, false).await?;
+        Ok(Reply { rows_affected: if changes_rows { rows.len() as u64 } else { 0 }, rows })
+    }
+}
+
+fn parameter(value: &Value) -> &dyn ToSql {
+    match value {
+        Value::Bool(value) => value,
+        Value::Int(value) => value,
+        Value::BigInt(value) => value,
+        Value::Double(value) => value,
+        Value::Text(value) => value,
+        Value::Bytes(value) => value,
     }
 }

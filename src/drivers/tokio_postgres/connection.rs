@@ -8,7 +8,7 @@ use tokio::task::JoinHandle;
 use tokio_postgres::{Client, Connection, Socket};
 
 use super::statements::Statements;
-use crate::{Classify, Effect, Error, Failure, Reason};
+use crate::failure::{Classify, Effect, Error, Failure, Reason};
 
 /// One session of a [`TokioPostgresDb`](crate::TokioPostgresDb). It dereferences to the driver's
 /// `Client`, and dropping it closes the socket. Notices and notifications are discarded.

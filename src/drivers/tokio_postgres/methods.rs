@@ -3,7 +3,8 @@ use tokio_postgres::types::ToSql;
 
 use super::TokioPostgres;
 use super::query::{Batch, Query};
-use crate::{Db, Error, Tx};
+use crate::db::{Db, Tx};
+use crate::failure::Error;
 
 /// Both types have a `run`, and differ only in what it does around a statement.
 macro_rules! query_methods {

@@ -6,6 +6,7 @@ mod options;
 mod parameters;
 mod query;
 mod statements;
+mod url;
 
 use tokio_postgres::SimpleQueryMessage;
 use tokio_postgres::config::Host;
@@ -14,11 +15,15 @@ use tower::BoxError;
 pub use connection::TokioPostgresConnection;
 pub use options::TokioPostgresOptions;
 
-use crate::{Db, Dialect, Driver, Error, TextRows};
+use crate::db::Db;
+use crate::dialect::Dialect;
+use crate::engine::TextRows;
+use crate::failure::Error;
+use crate::service::Driver;
 
 /// A [`Db`] on PostgreSQL, through tokio-postgres.
 ///
-/// It connects from a URL or a `key=value` string. For TLS or PgBouncer, see
+/// It connects from a URL or a `key=value` string. For TLS, see
 /// [`TokioPostgresOptions`].
 ///
 /// ```no_run
@@ -46,12 +51,14 @@ pub enum TokioPostgres {}
 
 impl Driver for TokioPostgres {
     const DIALECT: Dialect = Dialect::Postgres;
+    const STARTUP_SETTINGS: &'static [&'static str] = &["client_encoding", "application_name"];
+    const SURVIVES_DROP: bool = true;
     type Connection = TokioPostgresConnection;
     type Options = TokioPostgresOptions;
     type Error = Error;
 
     fn options(connection_string: &str) -> Result<TokioPostgresOptions, BoxError> {
-        options::parse(connection_string)
+        Ok(url::read(connection_string)?)
     }
 
     fn address(options: &TokioPostgresOptions) -> Option<String> {
@@ -80,6 +87,15 @@ impl Driver for TokioPostgres {
     async fn ping(connection: &mut TokioPostgresConnection) -> Result<(), Error> {
         let result = connection.batch_execute("").await.map_err(Error::from);
         connection.explain(result).await
+    }
+
+    async fn batch_prepared(
+        connection: &mut TokioPostgresConnection,
+        sql: &str,
+    ) -> Result<Option<TextRows>, Error> {
+        let result = connection.query(sql, &[]).await.map_err(Error::from);
+        let rows = connection.explain(result).await?;
+        rows.iter().map(|row| Ok(vec![row.try_get(0)?])).collect::<Result<_, _>>().map(Some)
     }
 
     fn is_closed(connection: &TokioPostgresConnection) -> bool {

@@ -1,15 +1,14 @@
-use std::error::Error as _;
 use std::fmt;
 use std::sync::Arc;
+use std::time::Duration;
 
 use futures::future::BoxFuture;
 use tokio_postgres::config::SslMode;
 use tokio_postgres::tls::{MakeTlsConnect, TlsConnect};
 use tokio_postgres::{Config, NoTls, Socket};
-use tower::BoxError;
 
 use super::TokioPostgresConnection;
-use crate::{Error, ErrorKind};
+use crate::failure::{Error, ErrorKind};
 
 /// Logs in. It hides the type of the TLS connector, so that `Db`'s type does not depend on it.
 type Connector = Arc<
@@ -56,8 +55,8 @@ impl TokioPostgresOptions {
 
     /// How many prepared statements each connection keeps on the server. The default is 100.
     ///
-    /// With 0, statements run unnamed, as PgBouncer's transaction mode needs unless it has
-    /// `max_prepared_statements`. A connection asks for a statement's types on its first use, and
+    /// With 0, statements run unnamed, as they do by themselves behind a pooler that needs
+    /// it. A connection asks for a statement's types on its first use, and
     /// after that it takes one round trip.
     pub fn statement_cache_capacity(self, statements: usize) -> Self {
         Self { statement_cache_capacity: statements, ..self }
@@ -83,18 +82,18 @@ impl TokioPostgresOptions {
     }
 }
 
-pub(super) fn parse(connection_string: &str) -> Result<TokioPostgresOptions, BoxError> {
-    connection_string.parse::<Config>().map(Into::into).map_err(|error| {
-        // The driver's other complaints quote the string, perhaps in the middle of a password.
-        let cause = error.source().map(ToString::to_string);
-        let safe = cause.filter(|cause| cause.starts_with("invalid value for option"));
-        let general = "expected a URL or `key=value` pairs, with keys that tokio-postgres knows";
-        safe.as_deref().unwrap_or(general).into()
-    })
-}
-
 impl From<Config> for TokioPostgresOptions {
-    fn from(config: Config) -> Self {
+    fn from(mut config: Config) -> Self {
+        // What becomes of it at login helps to tell a pooler from a server.
+        if config.get_application_name().is_none() {
+            config.application_name("tower-db-retry");
+        }
+        if config.get_keepalives_idle() == Config::new().get_keepalives_idle() {
+            config.keepalives_idle(Duration::from_secs(30));
+        }
+        if config.get_keepalives_interval().is_none() {
+            config.keepalives_interval(Duration::from_secs(5));
+        }
         Self { config, tls: None, statement_cache_capacity: 100 }
     }
 }

@@ -7,7 +7,8 @@ use bytes::{Bytes, BytesMut};
 use tokio_postgres::types::{Format, IsNull, ToSql, Type, to_sql_checked};
 use tower::BoxError;
 
-use crate::{Error, ErrorKind};
+use crate::failure::{Error, ErrorKind};
+use crate::request::Value;
 
 pub(super) struct Encoded {
     /// `None` is NULL.
@@ -58,4 +59,33 @@ impl fmt::Debug for Encoded {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str("_")
     }
+}
+
+/// A [`Value`] in text form, which the server reads as whatever type the statement needs.
+#[derive(Debug)]
+pub(super) struct AsText<'a>(pub &'a Value);
+
+impl ToSql for AsText<'_> {
+    fn to_sql(&self, _: &Type, out: &mut BytesMut) -> Result<IsNull, BoxError> {
+        let text = match self.0 {
+            Value::Bool(value) => value.map(|value| value.to_string()),
+            Value::Int(value) => value.map(|value| value.to_string()),
+            Value::BigInt(value) => value.map(|value| value.to_string()),
+            Value::Double(value) => value.map(|value| value.to_string()),
+            Value::Text(value) => value.clone(),
+            Value::Bytes(value) => value.as_ref().map(|bytes| format!("\\x{}", hex::encode(bytes))),
+        };
+        out.extend_from_slice(text.as_deref().unwrap_or_default().as_bytes());
+        Ok(if text.is_some() { IsNull::No } else { IsNull::Yes })
+    }
+
+    fn accepts(_: &Type) -> bool {
+        true
+    }
+
+    fn encode_format(&self, _: &Type) -> Format {
+        Format::Text
+    }
+
+    to_sql_checked!();
 }

@@ -6,10 +6,13 @@ use futures::TryStreamExt;
 use tokio_postgres::types::ToSql;
 use tokio_postgres::{Client, Row};
 
-use super::parameters::{Encoded, encode};
+use super::parameters::{AsText, Encoded, encode};
 use super::statements::Prepared;
 use super::{TokioPostgres, TokioPostgresConnection};
-use crate::{Effect, Error, ErrorKind, Failure, Operation, Reason};
+use crate::failure::{Effect, Error, ErrorKind, Failure, Reason};
+use crate::request::{Request, Statement};
+use crate::service::{self, Operation, Preparation, StatementDriver};
+use crate::sql::Kind;
 
 pub(super) struct Query<'a> {
     pub sql: &'a str,
@@ -53,6 +56,43 @@ impl Operation<TokioPostgres> for Query<'_> {
             connection.statements.forget(self.sql);
         }
         Ok(Reply { plain_read, ..connection.explain(result).await? })
+    }
+
+    async fn run_prepared_as(
+        &self,
+        connection: &mut TokioPostgresConnection,
+        plain_read: bool,
+        preparation: Preparation,
+    ) -> Result<Reply, Error> {
+        if preparation != Preparation::Named {
+            connection.statements.stop_naming();
+        }
+        let in_body = self.in_body || preparation == Preparation::Unnamed;
+        Query { in_body, ..*self }.run(connection, plain_read).await
+    }
+}
+
+impl StatementDriver for TokioPostgres {
+    type Row = Row;
+
+    async fn run_statement(
+        connection: &mut TokioPostgresConnection,
+        statement: &Statement,
+        preparation: Preparation,
+    ) -> Result<service::Reply<Row>, Error> {
+        let sql = statement.text();
+        let is_text = statement
+            .summary()
+            .is_some_and(|summary| summary.controls_transaction || summary.kind == Kind::Opaque);
+        if is_text && statement.values().is_empty() {
+            return Batch(sql).run(connection, false).await.map(|()| service::Reply::default());
+        }
+        let values: Vec<AsText<'_>> = statement.values().iter().map(AsText).collect();
+        let values: Vec<&(dyn ToSql + Sync)> = values.iter().map(|value| value as _).collect();
+        let query = Query { sql, values: &values, rows_kept: usize::MAX, in_body: false };
+        let Reply { rows, rows_affected, .. } =
+            query.run_prepared_as(connection, false, preparation).await?;
+        Ok(service::Reply { rows, rows_affected })
     }
 }
 

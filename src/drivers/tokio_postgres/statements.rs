@@ -6,7 +6,7 @@ use hashlink::LruCache;
 use tokio_postgres::types::Type;
 use tokio_postgres::{Client, SimpleQueryMessage, Statement};
 
-use crate::{Effect, Error};
+use crate::failure::{Effect, Error};
 
 /// How many statements' parameter types to remember when the server keeps none.
 const UNNAMED_CAPACITY: usize = 256;
@@ -38,6 +38,12 @@ impl Statements {
         let are_named = capacity > 0;
         let capacity = if are_named { capacity } else { UNNAMED_CAPACITY };
         Self { recent: LruCache::new(capacity), are_named }
+    }
+
+    pub fn stop_naming(&mut self) {
+        if self.are_named {
+            *self = Self::new(0);
+        }
     }
 
     pub fn get(&mut self, sql: &str) -> Option<Prepared> {

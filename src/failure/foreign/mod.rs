@@ -17,7 +17,7 @@ use std::{io, iter, mem};
 
 use tower::BoxError;
 
-use super::{Classify, Downcast, Effect, Error, Failure, Reason};
+use super::{Classify, Downcast, Effect, Error, Failure, Reason, Report};
 
 const READERS: &[Downcast] = &[
     #[cfg(feature = "sqlx")]
@@ -141,6 +141,31 @@ impl Classify for BoxError {
         // It may be a `Db`'s own error, whose report would outrank a changed effect.
         last.mark_unknown();
         *self = last.into();
+    }
+
+    fn mark_given_up(&mut self) {
+        if let Some(error) = self.downcast_mut::<Error>() {
+            error.mark_given_up();
+        } else if let Some(failure) = self.downcast_mut::<Failure>() {
+            failure.mark_given_up();
+        }
+    }
+
+    fn record(&mut self, report: Report) {
+        if let Some(error) = self.downcast_mut::<Error>() {
+            error.set_report(report);
+        }
+    }
+
+    fn from_ours(error: Error) -> Option<Self> {
+        Some(error.into())
+    }
+}
+
+/// Lets `?` pass up the error of a stack with a timeout or a buffer in it.
+impl From<BoxError> for Error {
+    fn from(error: BoxError) -> Self {
+        Self::driver(error)
     }
 }
 

@@ -4,7 +4,8 @@ use crate::failure::{Code, Effect, Failure, Reason};
 
 pub(super) fn failure(sqlstate: &str, routine: Option<&str>, ends_session: bool) -> Failure {
     let mut failure = Failure::from(Code::postgres(sqlstate));
-    if ends_session {
+    // 57P03 turns a login away, so it follows no work.
+    if ends_session && sqlstate != "57P03" {
         // The server can end a session with any code, and after a commit.
         failure.effect = Effect::Unknown;
     } else if sqlstate == "08P01" && routine.is_some() {

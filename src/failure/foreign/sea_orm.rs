@@ -55,7 +55,7 @@ impl From<DbErr> for Error {
             Ok(error) => error.into(),
             // A clone of the `DbErr` keeps the original.
             Err(shared) => match Self::find(shared.as_ref()) {
-                Some(ours) => ours.receipt().reissue(),
+                Some(ours) => ours.snapshot().to_error(),
                 None => Self::driver(variant(SqlxError(shared))),
             },
         }

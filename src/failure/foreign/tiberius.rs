@@ -38,6 +38,10 @@ impl Classify for TdsError {
             Self::Server(error) => {
                 let failure = Failure::from(Code::mssql(error.code().cast_signed()));
                 Some(match (error.class(), error.code()) {
+                    // A replica did not confirm the commit. Trace flag 3923 makes this an error.
+                    (_, 3303) => {
+                        Failure { reason: Reason::Failover, effect: Effect::Unknown, ..failure }
+                    }
                     (FATAL.., _) => failure.with_effect(Effect::Unknown),
                     // The server has ordinary errors of its own under these socket faults' numbers.
                     (16, 233 | 997 | 10053 | 10054) => {

@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use super::timing::curve_name;
 use super::{DEFAULT, NONE};
-use crate::backoff::{Growth, Jitter};
-use crate::{Backoff, ConnectRules, Rule, Rules};
+use crate::backoff::{Backoff, Growth, Jitter};
+use crate::rules::{ConnectRules, Rule, Rules};
 
 impl Display for Rules {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {

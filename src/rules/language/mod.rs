@@ -10,6 +10,7 @@ use super::error::{INVALID_FORMAT, Mistake, check_size};
 use super::rule::keyword;
 use super::trigger::Trigger;
 use super::{ConfigError, ConnectRules, Rule, Rules};
+use timing::Timing;
 
 /// The word for an empty list, whether of rules or of codes.
 const NONE: &str = "none";
@@ -23,7 +24,13 @@ impl FromStr for Rules {
 
     fn from_str(text: &str) -> Result<Self, ConfigError> {
         check_size(text.len())?;
-        statement_rules(text).map_err(|mistake| mistake.within(text))
+        let rules = statement_rules(text).map_err(|mistake| mistake.within(text))?;
+        for rule in &rules {
+            if let Some(warning) = rule.warning() {
+                tracing::warn!(target: "tower_db_retry", %rule, "{warning}");
+            }
+        }
+        Ok(rules)
     }
 }
 
@@ -88,20 +95,21 @@ fn statement_rule(text: &str) -> Parsed<'_, Rule> {
         let expected = "`:` and a retry count after the codes, as in `1205:3`";
         return Err(Mistake::new(&text[text.len()..], expected, INVALID_FORMAT));
     };
-    let (retries, backoff) = timing::parse(timing)?;
+    let Timing { retries, backoff, longest_bare_wait } = timing::parse(timing)?;
     let keywords = match filter {
         None | Some("") => Vec::new(),
         Some(filter) => list_items(filter).map(keyword).collect::<Result<_, _>>()?,
     };
-    Ok(Rule { triggers, retries, backoff, keywords })
+    Ok(Rule { triggers, retries, backoff, keywords, longest_bare_wait })
 }
 
 fn connect_list(text: &str) -> Parsed<'_, Option<ConnectList>> {
     let rules = split_rules(text)?;
+    let mut keeps_built_in = true;
     let mut triggers = Vec::new();
     match rules.as_slice() {
         [] => return Ok(None),
-        [only] if only.eq_ignore_ascii_case(NONE) => {}
+        [only] if only.eq_ignore_ascii_case(NONE) => keeps_built_in = false,
         rules => {
             for rule in rules {
                 if let Some(colon) = rule.find(':') {
@@ -109,13 +117,15 @@ fn connect_list(text: &str) -> Parsed<'_, Option<ConnectList>> {
                                     set the timing of a connection rule";
                     return Err(Mistake::new(&rule[colon..], expected, INVALID_FORMAT));
                 }
-                for item in list_items(rule) {
+                let codes = rule.trim_start_matches(is_gap).strip_prefix('+');
+                keeps_built_in &= codes.is_some();
+                let after_lone_plus = codes.filter(|codes| codes.trim_start().starts_with(','));
+                for item in list_items(after_lone_plus.unwrap_or(rule)) {
                     triggers.push(Trigger::parse(item.strip_prefix('+').unwrap_or(item).trim())?);
                 }
             }
         }
     }
-    let keeps_built_in = rules.iter().all(|rule| rule.starts_with('+'));
     Ok(Some(ConnectList { triggers: triggers.into(), keeps_built_in }))
 }
 
@@ -148,7 +158,13 @@ fn split_rules(text: &str) -> Parsed<'_, Vec<&str>> {
     Ok(rules)
 }
 
-/// A list may end in a comma. Any other gap comes out as an empty item, which no parser accepts.
+/// Stray commas are skipped, as in JDBC. A list with nothing else in it comes out as one empty
+/// item, which no parser accepts.
 fn list_items(list: &str) -> impl Iterator<Item = &str> {
-    list.trim_end_matches(',').split(',').map(str::trim)
+    let items = list.trim_matches(is_gap);
+    items.split(',').map(str::trim).filter(|item| !item.is_empty() || items.is_empty())
+}
+
+fn is_gap(character: char) -> bool {
+    character == ',' || character.is_whitespace()
 }

@@ -2,9 +2,8 @@
 
 use std::time::Duration;
 
-use super::Parsed;
-use crate::Backoff;
-use crate::backoff::{Curve, Growth};
+use super::{Parsed, is_gap};
+use crate::backoff::{Backoff, Curve, Growth};
 use crate::rules::error::{INVALID_NUMBER, Mistake};
 
 const JDBC_DEFAULT_STEP: Duration = Duration::from_secs(2);
@@ -19,20 +18,28 @@ pub(super) fn curve_name(curve: Curve) -> &'static str {
     }
 }
 
-/// The retry count and the schedule.
-pub(super) fn parse(section: &str) -> Parsed<'_, (u32, Backoff)> {
+pub(super) struct Timing {
+    pub retries: u32,
+    pub backoff: Backoff,
+    /// The longest wait that was written with no unit, the cap apart.
+    pub longest_bare_wait: Duration,
+}
+
+pub(super) fn parse(section: &str) -> Parsed<'_, Timing> {
     let (count, schedule) = section.split_once(',').unwrap_or((section, ""));
     let count = count.trim();
     let retries = count.parse().ok().filter(|_| !count.starts_with('+'));
     let retries = retries.ok_or(mistake(count, "a retry count from 0 to 4294967295"))?;
+    let schedule = schedule.trim_end_matches(is_gap);
     if let Some(comma) = schedule.matches(',').next() {
         return Err(mistake(comma, "at most one comma in the timing, as in `3,1.5+2`"));
     }
-    let backoff = match schedule.trim() {
+    let mut reader = Reader { rest: schedule.trim(), longest_bare_wait: Duration::ZERO };
+    let backoff = match reader.rest {
         "" => Backoff::incremental(Duration::ZERO, JDBC_DEFAULT_STEP),
-        rest => Reader { rest }.backoff()?,
+        _ => reader.backoff()?,
     };
-    Ok((retries, backoff))
+    Ok(Timing { retries, backoff, longest_bare_wait: reader.longest_bare_wait })
 }
 
 fn mistake<'a>(token: &'a str, expected: &'static str) -> Mistake<'a> {
@@ -48,17 +55,18 @@ struct Wait<'a> {
 /// The part of a schedule that is still to read. It never starts with a space.
 struct Reader<'a> {
     rest: &'a str,
+    longest_bare_wait: Duration,
 }
 
 impl<'a> Reader<'a> {
-    fn backoff(mut self) -> Parsed<'a, Backoff> {
+    fn backoff(&mut self) -> Parsed<'a, Backoff> {
         let mut backoff = self.growth()?;
         // The order is free, but saying either twice would be a contradiction.
         let (mut has_cap, mut has_jitter) = (false, false);
         while !self.rest.is_empty() {
             if !has_cap && self.eat_word("cap") {
                 has_cap = true;
-                backoff = backoff.cap(self.wait()?.length);
+                backoff = backoff.cap(self.duration()?.length);
             } else if !has_jitter && self.eat_word("jitter") {
                 has_jitter = true;
                 backoff = self.jitter(backoff)?;
@@ -116,6 +124,14 @@ impl<'a> Reader<'a> {
     }
 
     fn wait(&mut self) -> Parsed<'a, Wait<'a>> {
+        let wait = self.duration()?;
+        if !wait.has_unit {
+            self.longest_bare_wait = self.longest_bare_wait.max(wait.length);
+        }
+        Ok(wait)
+    }
+
+    fn duration(&mut self) -> Parsed<'a, Wait<'a>> {
         let bad_wait = mistake(self.next_token(), "a wait, such as `2`, `0.5`, `2s` or `500ms`");
         let number = self.advance(self.peek_number().len());
         let is_milliseconds = self.eat_word("ms");

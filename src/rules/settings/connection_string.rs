@@ -5,7 +5,7 @@
 use percent_encoding::percent_decode_str;
 
 use super::{Property, Settings};
-use crate::ConfigError;
+use crate::rules::ConfigError;
 
 const JDBC_SCHEME: &str = "jdbc:sqlserver://";
 
@@ -184,7 +184,7 @@ fn malformed(problem: &str) -> ConfigError {
 
 #[cfg(test)]
 mod tests {
-    use crate::Settings;
+    use crate::rules::Settings;
 
     #[test]
     fn the_driver_gets_its_own_properties_as_typed() {

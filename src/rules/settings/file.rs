@@ -9,7 +9,7 @@ use std::path::Path;
 
 use super::{Property, Settings};
 use crate::rules::error::{MAX_TEXT_BYTES, check_size};
-use crate::{ConfigError, Rules};
+use crate::rules::{ConfigError, Rules};
 
 const COMMENT_MARKS: [&str; 5] = ["#", "!", ";", "//", "--"];
 

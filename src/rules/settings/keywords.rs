@@ -1,7 +1,7 @@
 //! Finds our properties in PostgreSQL's `key=value key='a value'` strings.
 
 use super::{Property, Settings, connection_string};
-use crate::ConfigError;
+use crate::rules::ConfigError;
 
 impl Settings {
     /// The settings in a PostgreSQL URL or keyword string, and the string without them. The text
@@ -45,7 +45,7 @@ fn first_pair(text: &str) -> Option<(&str, String, &str)> {
 
 #[cfg(test)]
 mod tests {
-    use crate::Settings;
+    use crate::rules::Settings;
 
     #[test]
     fn the_driver_gets_its_own_keywords_as_typed() {

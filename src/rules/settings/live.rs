@@ -8,7 +8,7 @@ use tokio::sync::oneshot;
 
 use super::Settings;
 use super::watcher::Watcher;
-use crate::ConfigError;
+use crate::rules::ConfigError;
 
 const DEFAULT_PERIOD: Duration = Duration::from_secs(30);
 

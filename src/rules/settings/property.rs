@@ -7,7 +7,7 @@ use super::Settings;
 use crate::rules::connect::Pace;
 use crate::rules::error::Mistake;
 use crate::rules::spelling::{fold, is_near_miss};
-use crate::{ConfigError, ConnectRules};
+use crate::rules::{ConfigError, ConnectRules};
 
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Property {

@@ -11,7 +11,7 @@ use tokio::runtime;
 use tokio::sync::oneshot;
 
 use super::{Settings, file};
-use crate::ConfigError;
+use crate::rules::ConfigError;
 
 /// How long new contents must stay the same before they are taken as complete.
 const SETTLING_TIME: Duration = Duration::from_secs(2);

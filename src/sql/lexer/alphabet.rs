@@ -1,7 +1,7 @@
 //! What each byte can be in each dialect. A lookup is faster than a `match` on the hot path.
 
 use super::Token;
-use crate::Dialect::{self, MsSql, MySql, Postgres, Sqlite};
+use crate::dialect::Dialect::{self, MsSql, MySql, Postgres, Sqlite};
 
 pub(super) struct Alphabet {
     /// The bytes that continue a word.

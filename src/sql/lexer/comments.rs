@@ -1,7 +1,7 @@
 //! Comments. Each function returns a token only when there was no comment to skip after all.
 
 use super::{Lexer, Mode, Token};
-use crate::Dialect;
+use crate::dialect::Dialect;
 
 impl Lexer<'_> {
     #[inline]

@@ -12,8 +12,37 @@ pub(super) use token::Token;
 
 use std::ops::Range;
 
-use crate::Dialect;
+use crate::dialect::Dialect;
 use alphabet::Alphabet;
+
+/// A token and its place in the text.
+#[derive(Clone, Copy)]
+pub(super) struct Lexeme {
+    pub token: Token,
+    start: usize,
+    end: usize,
+}
+
+impl Lexeme {
+    /// What comes before a statement's first token.
+    pub const NONE: Self = Self { token: Token::Semicolon, start: 0, end: 0 };
+
+    /// The text without quotes, `@@` or a leading dot.
+    #[inline(always)]
+    pub fn bare<'a>(self, lexer: &Lexer<'a>) -> &'a [u8] {
+        match (self.token, &lexer.text[self.start..self.end]) {
+            (Token::Quoted, [_, bare @ .., _])
+            | (Token::Variable, [b'@', b'@', bare @ ..])
+            | (Token::Member, [_, bare @ ..])
+            | (_, bare) => bare,
+        }
+    }
+
+    #[inline(always)]
+    pub fn spells(self, lexer: &Lexer, expected: &str) -> bool {
+        self.bare(lexer).eq_ignore_ascii_case(expected.as_bytes())
+    }
+}
 
 /// A cursor that rests on one token.
 #[derive(Clone)]
@@ -60,16 +89,27 @@ impl<'a> Lexer<'a> {
         self.start..self.position
     }
 
+    #[inline(always)]
+    pub fn lexeme(&self) -> Lexeme {
+        Lexeme { token: self.token, start: self.start, end: self.position }
+    }
+
     /// Whether the token spells `expected`, apart from case, quotes, `@@` and a leading dot.
     #[inline(always)]
     pub fn spells(&self, expected: &str) -> bool {
-        let bare = match (self.token, &self.text[self.span()]) {
-            (Token::Quoted, [_, bare @ .., _])
-            | (Token::Variable, [b'@', b'@', bare @ ..])
-            | (Token::Member, [_, bare @ ..])
-            | (_, bare) => bare,
-        };
-        bare.eq_ignore_ascii_case(expected.as_bytes())
+        self.lexeme().spells(self, expected)
+    }
+
+    /// Whether a name starts here that only this session can see: `#t`, `temp.t` or `pg_temp.t`.
+    pub fn at_temporary_name(&self) -> bool {
+        let is_schema =
+            |name| self.spells(name) && matches!(self.peek(), Token::Member | Token::Dot);
+        match self.dialect {
+            Dialect::Postgres => is_schema("pg_temp"),
+            Dialect::Sqlite => is_schema("temp"),
+            Dialect::MsSql => self.lexeme().bare(self).starts_with(b"#") || is_schema("tempdb"),
+            Dialect::MySql => false,
+        }
     }
 
     pub fn at_statement_end(&self) -> bool {

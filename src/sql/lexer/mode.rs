@@ -1,6 +1,6 @@
 //! The ways in which servers of one dialect disagree on where a string or a comment ends.
 
-use crate::Dialect;
+use crate::dialect::Dialect;
 
 /// A set of departures from a dialect's usual rules.
 #[derive(Clone, Copy, PartialEq, Eq)]

@@ -1,7 +1,7 @@
 //! Strings and quoted names.
 
 use super::{Lexer, Mode, Token};
-use crate::Dialect;
+use crate::dialect::Dialect;
 
 impl Lexer<'_> {
     /// Text in which a backslash means nothing. A doubled `close` stands for itself.

@@ -1,8 +1,7 @@
 //! Words, numbers and variables.
 
-use super::token::KEYWORDS;
 use super::{Lexer, Token};
-use crate::Dialect;
+use crate::dialect::Dialect;
 
 /// The length of the non-ASCII space that `text` starts with, if it does.
 fn wide_space(text: &[u8]) -> Option<usize> {
@@ -19,7 +18,7 @@ fn wide_space(text: &[u8]) -> Option<usize> {
 
 impl Lexer<'_> {
     #[inline(always)]
-    pub fn word_end(&self, mut index: usize) -> usize {
+    fn word_end(&self, mut index: usize) -> usize {
         while let Some(&byte) = self.text.get(index) {
             if !self.alphabet.in_word[usize::from(byte)]
                 && (byte.is_ascii() || wide_space(&self.text[index..]).is_some())
@@ -35,7 +34,7 @@ impl Lexer<'_> {
     pub(super) fn word(&mut self) -> Token {
         self.position = self.word_end(self.position);
         if self.position - self.start > 1 {
-            KEYWORDS.get(self.text, self.start, self.position)
+            Token::of_word(&self.text[self.span()])
         } else if self.byte_at(self.position) == b'\''
             && self.dialect == Dialect::Postgres
             && self.text[self.start].eq_ignore_ascii_case(&b'e')

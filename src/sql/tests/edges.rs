@@ -1,8 +1,8 @@
 //! Texts in which one byte or one word decides what the server will run.
 
-use crate::Dialect::{self, MsSql, MySql, Postgres, Sqlite};
+use crate::dialect::Dialect::{self, MsSql, MySql, Postgres, Sqlite};
 use crate::sql::Kind::{self, Opaque, Read, Write};
-use crate::sql::{analyze, prefilter};
+use crate::sql::{analyze, is_ordinary};
 
 #[track_caller]
 fn check(dialect: Dialect, cases: &[(&str, Kind)]) {
@@ -190,7 +190,7 @@ fn nesting_past_the_tracked_levels_errs_towards_a_write() {
     }
 }
 
-/// The prefilter is only a short cut, so no answer would show that it had stopped working.
+/// The early exit is only a short cut, so no answer would show that it had stopped working.
 #[test]
 fn ordinary_statements_skip_the_lexer() {
     for dialect in [Postgres, MySql, Sqlite, MsSql] {
@@ -200,7 +200,7 @@ fn ordinary_statements_skip_the_lexer() {
             "/* report */ with c as (select 1) select * from c",
             "select big, llama, mmap, icon, sign, egg, ebb from t",
         ] {
-            assert!(prefilter::leaves_transactions_alone(sql, dialect), "{dialect:?} {sql}");
+            assert!(is_ordinary(sql, dialect), "{dialect:?} {sql}");
         }
     }
 }

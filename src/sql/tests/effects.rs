@@ -1,4 +1,4 @@
-use crate::Dialect::{self, MsSql, MySql, Postgres, Sqlite};
+use crate::dialect::Dialect::{self, MsSql, MySql, Postgres, Sqlite};
 use crate::sql::{TxEffect, analyze, transaction_effect};
 
 const NOTHING: TxEffect = TxEffect {

@@ -1,8 +1,8 @@
-use crate::Dialect::{self, MsSql, MySql, Postgres, Sqlite};
+use crate::dialect::Dialect::{self, MsSql, MySql, Postgres, Sqlite};
 use crate::sql::{Summary, analyze};
 
 #[track_caller]
-fn check(flag: fn(Summary) -> bool, dialect: Dialect, set: &[&str], unset: &[&str]) {
+pub(super) fn check(flag: fn(Summary) -> bool, dialect: Dialect, set: &[&str], unset: &[&str]) {
     for sql in set {
         assert!(flag(analyze(sql, dialect)), "not flagged: {sql}");
     }

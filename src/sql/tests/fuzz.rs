@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use fastrand::Rng;
 use serde_json::Value;
 
-use crate::Dialect::{self, MsSql, MySql, Postgres, Sqlite};
+use crate::dialect::Dialect::{self, MsSql, MySql, Postgres, Sqlite};
 use crate::sql::{Kind, Scope, TxEffect, analyze, first_keyword, transaction_effect};
 
 const QUICK_ROUNDS: u64 = 10_000;
@@ -15,6 +15,7 @@ const WORDS: &str = "
     transaction tran savepoint release to chain xa set autocommit implicit_transactions on off
     ansi_defaults statement for call exec if else while case then try catch atomic create alter drop
     trigger procedure function definer explain analyze or fail as into top union exists return count
+    temp #t set_config get_lock sp_getapplock declare prepare nowait rollup by group false
     f t 0 1 1e 0x 1. @a @@trancount @@session $1 $a$ $$ :a e' ' '' \" ` [ ] \\ \\' \\N ( ) ; , . = >
     := :: : -- # /* */ /*! /*!50700 /*M! * / \u{e9} \u{feff} \u{2026} \0";
 
@@ -64,7 +65,10 @@ fn check(sql: &str, dialect: Dialect) {
     assert_eq!(transaction_effect(sql, dialect), summary.tx, "{dialect:?} {sql:?}");
     assert!(summary.tx.left_open == 0 || summary.tx.begins, "{dialect:?} {sql:?}");
     assert!(first_keyword(sql, dialect).is_none_or(|word| !word.is_empty()), "{dialect:?} {sql:?}");
+    assert!(summary.changes_session || !summary.only_changes_session, "{dialect:?} {sql:?}");
+    assert!(summary.kind == Kind::Write || !summary.changes_rows, "{dialect:?} {sql:?}");
     if summary.kind == Kind::Read {
+        assert!(!summary.calls_routine && !summary.sets_locally, "{dialect:?} {sql:?}");
         assert_eq!(summary.tx, TxEffect::default(), "{dialect:?} {sql:?}");
         assert!(!summary.controls_transaction && !summary.changes_session, "{dialect:?} {sql:?}");
         // A read leaves no quote or comment open that could swallow what comes next.

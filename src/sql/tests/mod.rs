@@ -4,3 +4,4 @@ mod edges;
 mod effects;
 mod flags;
 mod fuzz;
+mod session;

@@ -1,8 +1,8 @@
 //! Finds where a T-SQL statement ends, which no semicolon has to mark.
 
-use crate::sql::builtins;
-use crate::sql::lexer::Lexer;
+use crate::sql::builtins::{self, Word};
 use crate::sql::lexer::Token::{self, *};
+use crate::sql::lexer::{Lexeme, Lexer};
 
 /// Whether `token` is a reserved word that can start a statement. The server asks for a semicolon
 /// before any other.
@@ -38,7 +38,7 @@ pub(super) struct Boundary {
     open_cases: usize,
     /// The last two tokens outside parentheses, the latest first.
     outer: [Token; 2],
-    outer_start: usize,
+    latest_outer: Lexeme,
     /// The tokens since `outer` are all opening parentheses.
     only_opened: bool,
     /// What was read as one statement runs as several.
@@ -51,7 +51,7 @@ impl Boundary {
             awaits,
             open_cases: 0,
             outer: [Semicolon; 2],
-            outer_start: 0,
+            latest_outer: Lexeme::NONE,
             only_opened: true,
             is_batch: false,
         }
@@ -76,7 +76,7 @@ impl Boundary {
         }
         self.is_batch |= token == Comma && self.awaits == Awaits::OneName;
         self.outer = [token, self.outer[0]];
-        self.outer_start = lexer.start;
+        self.latest_outer = lexer.lexeme();
         self.only_opened = true;
         false
     }
@@ -93,7 +93,9 @@ impl Boundary {
             // With more parentheses it is an argument.
             [Member, _] => lexer.depth == 1,
             [last, _] if last.is_word() => {
-                lexer.depth == 1 && !builtins::is_harmless(lexer, self.outer_start)
+                lexer.depth == 1
+                    && builtins::look_up(self.latest_outer.bare(lexer), lexer.dialect)
+                        == Word::Unknown
             }
             _ => false,
         };

@@ -28,6 +28,8 @@ pub(in crate::sql) struct Flow {
     commits_in_try: u8,
     /// The last statement was a `COMMIT` that surely ran.
     pub(super) just_committed: bool,
+    /// Some statement has been read.
+    pub(super) has_started: bool,
 }
 
 impl Flow {

@@ -2,8 +2,11 @@
 
 mod boundary;
 mod flow;
+mod hints;
+mod session;
 
 pub(super) use flow::Flow;
+pub(super) use hints::may_control_transactions;
 
 use super::Kind;
 use super::lexer::Token::{self, *};
@@ -17,7 +20,19 @@ impl Script<'_> {
     #[inline]
     pub fn tsql_statement(&mut self, flow: &mut Flow) -> Kind {
         let first = self.lexer.token;
+        // The first statement of a batch may call a procedure without `EXEC`.
+        let starts_text = !flow.has_started;
+        flow.has_started = true;
+        self.start_statement();
         let kind = match first {
+            Name | Quoted if starts_text => {
+                self.tsql_procedure();
+                if self.lexer.previous == Semicolon {
+                    self.step();
+                }
+                self.skip_tsql(Awaits::Nothing);
+                Kind::Opaque
+            }
             Select | With | OpenParen => self.tsql_query(),
             If | While | Else => {
                 self.lexer.advance();
@@ -30,7 +45,7 @@ impl Script<'_> {
                 return Kind::Opaque;
             }
             _ => {
-                self.lexer.advance_inline();
+                self.step();
                 self.tsql_command(first, flow)
             }
         };
@@ -40,20 +55,20 @@ impl Script<'_> {
     }
 
     fn tsql_query(&mut self) -> Kind {
-        let lexer = &mut self.lexer;
-        let first = lexer.token;
+        let first = self.lexer.token;
         let mut boundary =
             Boundary::new(if first == With { Awaits::Body } else { Awaits::Nothing });
         let mut check = ReadCheck::new();
-        let mut is_read = first != OpenParen || matches!(lexer.peek(), Select | OpenParen);
+        let mut is_read = first != OpenParen || matches!(self.lexer.peek(), Select | OpenParen);
+        self.expressions.runs = true;
         loop {
-            is_read = is_read && check.accepts(lexer);
-            lexer.advance_inline();
-            if boundary.is_at(lexer) {
+            is_read = is_read && check.accepts(&self.lexer);
+            self.step();
+            if boundary.is_at(&self.lexer) {
                 break;
             }
         }
-        match (boundary.is_batch, is_read) {
+        match (boundary.is_batch, is_read && !self.expressions.has_effects()) {
             (true, _) => Kind::Opaque,
             (false, true) => Kind::Read,
             (false, false) => Kind::Write,
@@ -76,10 +91,14 @@ impl Script<'_> {
             }
             (Set, _) => return self.tsql_set(flow),
             (Use, _) => {
-                self.summary.changes_session = true;
+                self.sets_session();
                 return self.skip_tsql(Awaits::Nothing);
             }
-            (Setuser, _) | (Exec | Execute, As) => self.summary.changes_session = true,
+            (Setuser, _) | (Exec | Execute, As) => self.sets_session(),
+            (Revert, _) => self.summary.changes_session = true,
+            (Open, Name) if self.lexer.peek() == Key => self.sets_session(),
+            (Exec | Execute, _) => self.tsql_procedure(),
+            (Declare, _) => self.tsql_declare(),
 
             (Begin, Tran | Transaction | Distributed) => {
                 self.summary.controls_transaction = true;
@@ -115,7 +134,7 @@ impl Script<'_> {
         }
         let mut boundary = Boundary::new(awaits);
         while !boundary.is_at(&self.lexer) {
-            self.lexer.advance_inline();
+            self.step();
         }
         if boundary.is_batch { Kind::Opaque } else { Kind::Write }
     }
@@ -163,7 +182,9 @@ impl Script<'_> {
     fn tsql_set(&mut self, flow: &mut Flow) -> Kind {
         let mut sets_implicit_transactions = false;
         while self.lexer.token.is_word() && !may_start_statement(self.lexer.token) {
-            self.summary.changes_session |= self.lexer.token != Nocount;
+            if self.lexer.token != Nocount {
+                self.sets_session();
+            }
             sets_implicit_transactions |=
                 self.lexer.spells("implicit_transactions") || self.lexer.spells("ansi_defaults");
             self.lexer.advance();
@@ -189,6 +210,7 @@ impl Script<'_> {
             self.lexer.eat(Alter);
         }
         let object = self.lexer.token;
+        self.expressions.stores_in_session = verb == Create && self.names_temporary_object();
         let awaits = match (verb, object) {
             // The body is the whole rest of the batch, and does not run now.
             (Create | Alter, Proc | Procedure | Function | Trigger) => {

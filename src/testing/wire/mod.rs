@@ -46,6 +46,7 @@ pub(super) struct Request {
     pub bytes: Vec<u8>,
     /// What it runs, if anything.
     pub sql: Option<Arc<Sql>>,
+    pub awaits_reply: bool,
 }
 
 /// One message from the server.

@@ -16,12 +16,14 @@ const HEADER: usize = 5;
 mod client {
     pub const BIND: u8 = b'B';
     pub const CLOSE: u8 = b'C';
+    pub const COPY_DATA: u8 = b'd';
     pub const DESCRIBE: u8 = b'D';
     pub const EXECUTE: u8 = b'E';
     pub const FUNCTION_CALL: u8 = b'F';
     pub const PARSE: u8 = b'P';
     pub const QUERY: u8 = b'Q';
     pub const SYNC: u8 = b'S';
+    pub const TERMINATE: u8 = b'X';
 }
 
 mod server {
@@ -84,7 +86,7 @@ impl Wire for Postgres {
             // The startup message alone has no tag.
             let length = u32::from_be_bytes(bytes_at(from_client.unread(), 0)?);
             self.batch.bytes = from_client.take(length as usize)?;
-            return Some(self.finish_batch(Some(Ending::Ready)));
+            return Some(self.finish_batch(Some(Ending::Ready), true));
         }
         loop {
             let message = take_message(from_client)?;
@@ -97,7 +99,8 @@ impl Wire for Postgres {
                 client::SYNC => Some(Ending::ReadyAfterSync),
                 _ => (self.batch.executions > 0).then_some(Ending::Results(self.batch.executions)),
             };
-            return Some(self.finish_batch(ending));
+            let is_one_way = matches!(message[0], client::COPY_DATA | client::TERMINATE);
+            return Some(self.finish_batch(ending, !is_one_way));
         }
     }
 
@@ -168,11 +171,11 @@ impl Postgres {
         }
     }
 
-    fn finish_batch(&mut self, ending: Option<Ending>) -> Request {
+    fn finish_batch(&mut self, ending: Option<Ending>, awaits_reply: bool) -> Request {
         self.last_id += 1;
         self.unanswered.extend(ending.map(|ending| (self.last_id, ending)));
         let Batch { bytes, sql, .. } = mem::take(&mut self.batch);
-        Request { id: self.last_id, bytes, sql }
+        Request { id: self.last_id, bytes, sql, awaits_reply }
     }
 }
 

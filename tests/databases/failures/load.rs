@@ -108,3 +108,8 @@ impl Load {
             .await;
     }
 }
+
+/// A number from the environment, such as a soak's length.
+pub fn setting(name: &str, default: u64) -> u64 {
+    std::env::var(name).map_or(default, |value| value.parse().expect(name))
+}

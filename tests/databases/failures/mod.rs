@@ -1,5 +1,6 @@
 //! Crashes, restarts and failovers, each on servers of its own.
 
+mod cluster;
 mod failover;
 mod load;
 mod restart;

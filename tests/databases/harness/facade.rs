@@ -9,7 +9,7 @@ use futures::future::LocalBoxFuture;
 use tokio::sync::watch;
 use tower::timeout::TimeoutLayer;
 use tower_db_retry::{
-    DbBuilder, Driver, Error, Failure, IdempotencyKey, Ledger, Stats, TextRows, TxOptions,
+    DbBuilder, Driver, Error, Failure, IdempotencyKey, Ledger, Scoped, Stats, TextRows, TxOptions,
 };
 
 pub type Result<T> = std::result::Result<T, Error>;
@@ -176,7 +176,7 @@ pub trait AnyDb {
     fn once<'a>(
         &'a self,
         options: TxOptions,
-        key: IdempotencyKey,
+        key: IdempotencyKey<Scoped>,
         input: i64,
         body: &'a dyn Body,
     ) -> Reply<'a, (i64, bool)>;
@@ -213,7 +213,7 @@ where
     fn once<'a>(
         &'a self,
         options: TxOptions,
-        key: IdempotencyKey,
+        key: IdempotencyKey<Scoped>,
         input: i64,
         body: &'a dyn Body,
     ) -> Reply<'a, (i64, bool)> {
@@ -292,7 +292,7 @@ impl Db {
     /// The value, and whether it was a replay.
     pub async fn idempotent(
         &self,
-        key: impl Into<IdempotencyKey>,
+        key: impl Into<IdempotencyKey<Scoped>>,
         input: i64,
         body: impl AsyncFn(&mut Tx) -> Result<i64>,
     ) -> Result<(i64, bool)> {

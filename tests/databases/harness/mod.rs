@@ -8,7 +8,7 @@ use std::time::Duration;
 
 pub use facade::{Db, Result, Setup, Tx};
 pub use fixture::{Backend, Fixture, with_database};
-pub use server::Server;
+pub use server::{Cluster, Server};
 use tower_db_retry::{Error, Outcome};
 
 pub const NO_ROWS: [i64; 0] = [];

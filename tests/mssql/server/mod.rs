@@ -13,13 +13,13 @@ use tokio::task::JoinSet;
 
 use crate::support::skip;
 use engine::{Row, Session};
-use wire::{Login, Reply};
+use wire::{DONE_COUNT, DONE_ERROR, DONE_MORE, Login, Reply};
 
 pub const PASSWORD: &str = "hunter2";
 /// Errors that end the batch and roll the transaction back.
 const ABORTING: [u32; 3] = [1205, 3960, 41305];
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Debug)]
 pub enum Fault {
     /// The statement does not run. The rest of its batch does, unless the error is an aborting one.
     Error(u32),
@@ -31,10 +31,29 @@ pub enum Fault {
     Fatal(u32),
     /// An error that rolls back the transaction, as any does under `XACT_ABORT`.
     Abort(u32),
+    /// The session is killed and the statement does not run. Only these bits of DONE say so.
+    KilledBefore(u16),
+    /// The same, after the statement has run and sent its rows.
+    KilledAfter(u16),
+    /// An error, and then the session is killed with these bits.
+    ErrorThenKilled(u32, u16),
+    /// The statement runs and sends its rows. The reply ends with no DONE, and so does the session.
+    NoDone,
+    /// The statement runs, with a message that is no error.
+    Info(u32, &'static str),
+    /// Only this warning says that the statement was lost. The batch and the session go on.
+    LostWithWarning(u32, &'static str),
     CutBefore,
     CutAfter,
     /// No answer for a minute.
     Silence,
+}
+
+impl Fault {
+    fn ends_session(self) -> bool {
+        use Fault::*;
+        matches!(self, Fatal(_) | KilledBefore(_) | KilledAfter(_) | ErrorThenKilled(..) | NoDone)
+    }
 }
 
 #[derive(Clone)]
@@ -123,7 +142,7 @@ async fn serve(mut socket: TcpStream, state: Arc<Mutex<State>>) -> Option<()> {
             Some(Fault::Silence) => skip(Duration::from_secs(60)),
             _ => wire::write(&mut socket, wire::REPLY, &reply.0).await?,
         }
-        if let Some(Fault::Fatal(_)) = fault {
+        if fault.is_some_and(Fault::ends_session) {
             return None;
         }
     }
@@ -150,7 +169,7 @@ async fn log_in(socket: &mut TcpStream, state: &Mutex<State>) -> Option<()> {
             reply.error(18456, 14, "login failed");
         }
     }
-    reply.done(0);
+    reply.done(0, 0);
     wire::write(socket, wire::REPLY, &reply.0).await?;
     if let Some(LoginFault::Error(_)) = fault {
         // Once the client has hung up, it is waiting out `connectRetryInterval=1`.
@@ -164,35 +183,60 @@ impl State {
     /// Also gives the fault that ended the batch early.
     fn run_batch(&mut self, session: &mut Session, batch: &str) -> (Reply, Option<Fault>) {
         let mut reply = Reply::default();
-        for sql in batch.split(';').map(str::trim).filter(|sql| !sql.is_empty()) {
+        let mut statements =
+            batch.split(';').map(str::trim).filter(|sql| !sql.is_empty()).peekable();
+        while let Some(sql) = statements.next() {
             self.statements.push(sql.to_owned());
             let scripted = self.faults.iter().position(|(start, _)| sql.starts_with(start));
             let fault = scripted.map(|at| self.faults.remove(at).1);
             let mut run = || session.run(sql, &mut self.stored, &mut reply);
             let result = match fault {
                 None | Some(Fault::CutAfter | Fault::Silence) => run(),
+                Some(Fault::KilledAfter(_) | Fault::NoDone | Fault::Info(..)) => run(),
                 Some(
                     Fault::LateError(number) | Fault::InTrigger(number) | Fault::Fatal(number),
                 ) => run().and(Err(number)),
-                Some(Fault::Error(number) | Fault::Abort(number)) => Err(number),
-                Some(Fault::CutBefore) => Ok(0),
+                Some(
+                    Fault::Error(number) | Fault::Abort(number) | Fault::ErrorThenKilled(number, _),
+                ) => Err(number),
+                Some(Fault::CutBefore | Fault::KilledBefore(_)) => Ok(0),
+                Some(Fault::LostWithWarning(..)) => {
+                    session.abort();
+                    Ok(1)
+                }
             };
             if let Err(number) = result {
                 let severity = if let Some(Fault::Fatal(_)) = fault { 20 } else { 16 };
                 let procedure = if let Some(Fault::InTrigger(_)) = fault { "audit" } else { "" };
                 reply.error_in(procedure, number, severity, &format!("the server rejects: {sql}"));
             }
-            reply.done(result.unwrap_or(0));
-            let aborts = result.is_err_and(|number| ABORTING.contains(&number));
-            if aborts || matches!(fault, Some(Fault::Abort(_))) {
+            if let Some(Fault::Info(number, text) | Fault::LostWithWarning(number, text)) = fault {
+                reply.info(number, text);
+            }
+            let aborts = result.is_err_and(|number| ABORTING.contains(&number))
+                || matches!(fault, Some(Fault::Abort(_)));
+            let stops = fault.is_some_and(Fault::ends_session)
+                || matches!(fault, Some(Fault::CutBefore | Fault::CutAfter | Fault::Silence));
+            let more = if aborts || stops || statements.peek().is_none() { 0 } else { DONE_MORE };
+            match (fault, result) {
+                (Some(Fault::NoDone), _) => {}
+                (
+                    Some(
+                        Fault::KilledBefore(status)
+                        | Fault::KilledAfter(status)
+                        | Fault::ErrorThenKilled(_, status),
+                    ),
+                    _,
+                ) => reply.done(status, 0),
+                (_, Ok(rows_changed)) => reply.done(DONE_COUNT | more, rows_changed),
+                (_, Err(_)) => reply.done(DONE_ERROR | more, 0),
+            }
+            if stops {
+                return (reply, fault);
+            }
+            if aborts {
                 session.abort();
                 break;
-            }
-            if !matches!(
-                fault,
-                None | Some(Fault::Error(_) | Fault::LateError(_) | Fault::InTrigger(_))
-            ) {
-                return (reply, fault);
             }
         }
         (reply, None)

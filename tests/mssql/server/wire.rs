@@ -8,6 +8,10 @@ pub const REPLY: u8 = 4;
 pub const PRELOGIN: u8 = 0x12;
 pub const ENCRYPTION_ON: u8 = 1;
 pub const NO_ENCRYPTION: u8 = 2;
+pub const DONE_MORE: u16 = 0x1;
+pub const DONE_ERROR: u16 = 0x2;
+pub const DONE_COUNT: u16 = 0x10;
+pub const DONE_SRVERROR: u16 = 0x100;
 
 /// A message's type and payload, or `None` once the client has gone.
 pub async fn read(socket: &mut TcpStream) -> Option<(u8, Vec<u8>)> {
@@ -116,10 +120,18 @@ impl Reply {
     }
 
     pub fn error_in(&mut self, procedure: &str, number: u32, severity: u8, message: &str) {
+        self.message(0xaa, procedure, number, severity, message);
+    }
+
+    pub fn info(&mut self, number: u32, message: &str) {
+        self.message(0xab, "", number, 10, message);
+    }
+
+    fn message(&mut self, kind: u8, procedure: &str, number: u32, severity: u8, message: &str) {
         let (text, name) = (encode(message), encode(procedure));
         let origin = [&[0, procedure.len() as u8], &name[..], &[0; 4]].concat();
         let length = short(text.len() / 2);
-        self.token(0xaa, &[&number.to_le_bytes(), &[1, severity], &length, &text, &origin]);
+        self.token(kind, &[&number.to_le_bytes(), &[1, severity], &length, &text, &origin]);
     }
 
     pub fn login_accepted(&mut self) {
@@ -152,8 +164,10 @@ impl Reply {
         self.0.extend(value.to_le_bytes());
     }
 
-    pub fn done(&mut self, rows_changed: u64) {
-        self.0.extend([0xfd, 0x10, 0, 0, 0]);
+    pub fn done(&mut self, status: u16, rows_changed: u64) {
+        self.0.push(0xfd);
+        self.0.extend(status.to_le_bytes());
+        self.0.extend([0, 0]);
         self.0.extend(rows_changed.to_le_bytes());
     }
 }

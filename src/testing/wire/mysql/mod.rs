@@ -61,16 +61,18 @@ impl Wire for MySql {
         let mut bytes = take_packets(from_client)?;
         self.last_id += 1;
         let starts_exchange = bytes[HEADER - 1] == 0;
-        let mut sql = None;
+        let (mut sql, mut awaits_reply) = (None, true);
         if self.last_id == 1 {
             self.capabilities &= edit_login(&mut bytes[HEADER..]).unwrap_or(0);
             self.expect(Expect::LoginResult, None);
         } else if self.is_uploading_file {
             self.is_uploading_file = bytes.len() > HEADER;
+            awaits_reply = !self.is_uploading_file;
         } else if starts_exchange {
             sql = self.follow_command(&payload(&bytes));
+            awaits_reply = self.unanswered.back().is_some_and(|last| last.request == self.last_id);
         }
-        Some(Request { id: self.last_id, bytes, sql })
+        Some(Request { id: self.last_id, bytes, sql, awaits_reply })
     }
 
     fn next_reply(&mut self, from_server: &mut Inbox) -> Option<Reply> {
