@@ -6,8 +6,8 @@ use tracing::Instrument;
 
 use super::call::{Call, Earlier, Failed};
 use super::transaction::{End, Run};
-use super::{Db, TxOptions, commit};
-use crate::failure::{Effect, Error, Outcome, Reason};
+use super::{Db, TxOptions};
+use crate::failure::{Error, Outcome};
 use crate::service::{Driver, Lone, Operation, summarize};
 use crate::sql::{Kind, Summary};
 
@@ -69,21 +69,8 @@ impl<D: Driver, O: Operation<D>> Statement<'_, D, O> {
         match run.statement(self.operation).await {
             (End::Committed { .. }, Some(output)) => Ok(output),
             (End::InDoubt(error), _) => Err(error.into_commit_unknown()),
-            (End::Failed(error), _) => Err(self.check_rollback(error).await),
+            (End::Failed(error), _) => Err(error),
             _ => unreachable!("a statement has no key, and no error of its own"),
         }
-    }
-
-    /// A connection that is gone cannot warn of a table that has no transactions.
-    async fn check_rollback(&self, error: Error) -> Error {
-        let failure = error.failure();
-        if failure.effect != Effect::Undone
-            || !matches!(failure.reason, Reason::Connection | Reason::Timeout)
-        {
-            return error;
-        }
-        let left =
-            commit::left_by_lost_write(self.call, (self.operation.sql(), self.summary)).await;
-        if left == Outcome::Unknown { error.with_effect(Effect::Unknown) } else { error }
     }
 }

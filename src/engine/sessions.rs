@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use async_trait::async_trait;
+use tokio::time::Instant;
 
 use super::{Ask, TextRows};
 use crate::failure::{Error, ErrorKind, Failure, Reason};
@@ -40,6 +41,9 @@ pub(crate) struct SessionId {
     pub(super) number: u64,
     /// Tells it from an earlier or later session with the same number.
     pub(super) token: Option<String>,
+    /// Who logged in, where only the same user is sure to see the session.
+    pub(super) user: Option<String>,
+    pub(super) named_at: Instant,
 }
 
 /// The session that another one is asked about.
@@ -118,6 +122,11 @@ pub(crate) trait Sessions: Sync {
     }
 
     async fn clean(&self, session: &mut dyn Ask, cleaning: Cleaning<'_>) -> Result<Cleaned, Error>;
+
+    /// `false` only if no function or procedure of this database can.
+    async fn routines_can_change_session(&self, _session: &mut dyn Ask) -> Result<bool, Error> {
+        Ok(true)
+    }
 
     /// Behind a pooler: resets the session. It is sent with ROLLBACK, while the session is still ours.
     fn reset(&self) -> Option<&str> {

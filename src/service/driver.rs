@@ -146,10 +146,18 @@ pub trait Operation<D: Driver>: Sync {
 pub enum Preparation {
     /// As the driver likes.
     Named,
+    /// Behind a pooler that keeps named statements for each client, but not unnamed ones.
+    AlwaysNamed,
     /// Behind a pooler, inside a transaction. No prepared statement may stay on the session.
     Unnamed,
     /// Behind a pooler, outside a transaction. Each round trip may reach another session.
     OneRoundTrip,
+}
+
+impl Preparation {
+    pub(crate) fn allows_names(self) -> bool {
+        matches!(self, Self::Named | Self::AlwaysNamed)
+    }
 }
 
 /// A [`Driver`] that [`DbService`](crate::DbService) can use: sqlx's three databases,

@@ -3,7 +3,7 @@
 use std::pin::pin;
 use std::sync::Arc;
 
-use tokio::sync::Mutex;
+use tokio::sync::{Mutex, MutexGuard};
 
 use super::statement::check_is_self_contained;
 use super::{CommitError, Lease, Lone, Pool, Reply, StatementDriver};
@@ -29,6 +29,15 @@ enum State {
     Failed(Snapshot),
 }
 
+/// One call's use of the session. If the call is dropped, the pool stops its statement.
+struct Turn<'a, D: StatementDriver>(MutexGuard<'a, Session<D>>);
+
+impl<D: StatementDriver> Drop for Turn<'_, D> {
+    fn drop(&mut self) {
+        self.0.notice_loss();
+    }
+}
+
 impl<D: StatementDriver> Session<D> {
     pub fn new() -> Arc<Mutex<Self>> {
         Arc::new(Mutex::new(Self { lease: None, state: State::Autocommit }))
@@ -44,9 +53,8 @@ impl<D: StatementDriver> Session<D> {
         let result = {
             let work = pin!(async {
                 let turn = tokio::time::timeout(pool.limits.acquire, session.lock()).await;
-                let session = held
-                    .insert(turn.map_err(|_| pool.late("the session did not come free in time"))?);
-                session.notice_loss();
+                let turn = turn.map_err(|_| pool.late("the session did not come free in time"))?;
+                let Turn(session) = held.insert(Turn(turn));
                 was_open = !matches!(session.state, State::Autocommit);
                 if was_open && bounds.retries_made > 0 {
                     return Err(misuse(
@@ -57,10 +65,8 @@ impl<D: StatementDriver> Session<D> {
             });
             bounds.run(work).await
         };
-        let has_lease = held.as_ref().is_some_and(|session| session.lease.is_some());
-        if let Some(session) = &mut held {
-            session.notice_loss();
-        }
+        let has_lease = held.as_ref().is_some_and(|Turn(session)| session.lease.is_some());
+        drop(held);
         let sender = if was_open { Sender::OpenTransaction } else { Sender::Autocommit };
         let cut = |cut: Error| {
             if has_lease { cut.with_effect(Effect::Unknown) } else { pool.cut_short(cut) }
@@ -104,7 +110,10 @@ impl<D: StatementDriver> Session<D> {
         let only_ends = only_ends_transaction(request);
         match &self.state {
             State::Failed(failed) if only_ends => {
-                let error = failed.to_error().with_effect(Effect::Undone);
+                // Only a procedure that ended the transaction can have stored part of it.
+                let error = failed.to_error();
+                let is_ended = error.kind() == ErrorKind::Misuse;
+                let error = if is_ended { error } else { error.with_effect(Effect::Undone) };
                 let left = self.roll_back().await;
                 return left.and(if is_rollback { Ok(Reply::default()) } else { Err(error) });
             }
@@ -113,10 +122,9 @@ impl<D: StatementDriver> Session<D> {
             }
             State::Autocommit => {}
             _ if summary.commits_implicitly => {
-                return Err(misuse("the server would commit the transaction before this statement"));
-            }
-            _ if !request.settings.is_empty() => {
-                return Err(misuse("`with_setting` is for a statement outside a transaction"));
+                return Err(misuse(
+                    "the server would commit the transaction before this statement",
+                ));
             }
             _ => {}
         }
@@ -125,13 +133,26 @@ impl<D: StatementDriver> Session<D> {
             None => self.lease.insert(pool.acquire(request.waits_for_server).await?),
         };
         let (was_open, is_pooled) = (lease.is_in_transaction(), lease.server().pooler.is_some());
-        if !was_open && !summary.controls_transaction && !summary.tx.may_open {
+        let is_plain = !summary.controls_transaction && !summary.tx.may_open;
+        let is_whole_transaction = summary.tx.left_open == 0 && !only_ends;
+        if !was_open && (is_plain || is_pooled && is_whole_transaction) {
             if is_pooled {
                 check_is_self_contained(summary, sql, D::DIALECT)?;
             }
             let result = request.send(lease).await;
             lease.rollback().await;
             return result;
+        }
+        if !request.settings.is_empty() {
+            return Err(misuse(
+                "`with_setting` is for a statement that is no part of a transaction",
+            ));
+        }
+        // The session must be reset before the pooler takes it back.
+        if is_pooled && !only_ends && summary.tx.ends_outer > 0 {
+            return Err(misuse(
+                "behind a pooler, send COMMIT or ROLLBACK as a statement of its own",
+            ));
         }
         if summary.kind == Kind::Opaque {
             request.may_be_applied();
@@ -160,6 +181,12 @@ impl<D: StatementDriver> Session<D> {
                 // If that check was lost, only a statement that surely ended the transaction counts as having done so.
                 let is_open =
                     if lease.is_usable() { lease.is_in_transaction() } else { !only_ends };
+                if was_open && !is_open && !summary.controls_transaction {
+                    let message = "a procedure ended the transaction, so part of it may be stored";
+                    let error = misuse(message).with_effect(Effect::Unknown);
+                    self.state = State::Failed(error.snapshot());
+                    return Err(error);
+                }
                 self.state = if is_open { State::InTransaction } else { State::Autocommit };
                 Ok(reply)
             }

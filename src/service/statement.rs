@@ -92,12 +92,16 @@ impl<O> Lone<'_, O> {
     {
         self.may_be_applied();
         let result = connection.run(self.operation, self.summary, self.query_timeout).await;
+        let may_hide = self.summary.kind == Kind::Opaque
+            && connection.engine().may_hide_transaction(self.summary);
+        // Before the next wait, at which the caller may leave.
+        if may_hide {
+            connection.assume_transaction();
+        }
         let result = match result {
             Ok(output) => Ok(output),
             Err(error) => Err(self.rejected(connection, error).await),
         };
-        let may_hide = self.summary.kind == Kind::Opaque
-            && connection.engine().may_hide_transaction(self.summary);
         if may_hide && connection.is_usable() {
             let refreshed = connection.refresh_state().await;
             if result.is_ok() && refreshed.map(|()| connection.is_in_transaction())? {
@@ -117,11 +121,14 @@ impl<O> Lone<'_, O> {
         if error.failure().effect != Effect::Undone {
             return error;
         }
-        let statement = (self.operation.sql(), self.summary);
-        if connection.engine().left_by_statement(connection, statement, error.failure()).await
+        let (engine, statement) = (connection.engine(), (self.operation.sql(), self.summary));
+        if engine.left_by_statement(connection, statement, error.failure()).await
             == Outcome::Unknown
         {
-            connection.retire();
+            // Its warning would be repeated to the next borrower.
+            if engine.has_tables_without_transactions() {
+                connection.retire();
+            }
             error = error.with_effect(Effect::Unknown);
         }
         connection.confirm_failover(error).await
@@ -179,11 +186,14 @@ impl<O> Lone<'_, O> {
     where
         O: Operation<D>,
     {
-        if self.settings.is_empty() && !self.summary.changes_session {
+        let message = if !self.settings.is_empty() {
+            "this statement cannot run in a transaction, so `with_setting` cannot be kept to it alone"
+        } else if connection.needs_own_session(self.summary).await? {
+            "behind a pooler, a statement that cannot run in a transaction cannot have `after_connect` \
+             or change its session; send it to the server directly"
+        } else {
             return self.write(connection).await;
-        }
-        let message = "this statement cannot run in a transaction, so settings cannot be kept to it alone; \
-                       send it with no `with_setting`, and behind a pooler with no `SET`";
+        };
         let error = cause.unwrap_or_else(|| Error::refused(ErrorKind::Misuse, message));
         Err(error.with_kind(ErrorKind::Misuse).with_message(message))
     }

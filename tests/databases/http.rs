@@ -173,7 +173,9 @@ async fn the_outcome_covers_the_whole_request() {
             .ok();
             fail(&db).await
         });
-        assert_eq!(outcome(stored_nothing, has_layer).await, safe);
+        // Only a route's layer sees all that a handler does.
+        let if_watched = |answer| if has_layer { answer } else { unknown.clone() };
+        assert_eq!(outcome(stored_nothing, has_layer).await, if_watched(safe.clone()));
         let wrote = post(async |db: SqliteDb| run(&db, WRITE).await.and(fail(&db).await));
         assert_eq!(outcome(wrote, has_layer).await, unknown);
         let wrote_through_state = post(async |db: SqliteDb, State(state): State<SqliteDb>| {
@@ -192,7 +194,10 @@ async fn the_outcome_covers_the_whole_request() {
         assert_eq!(outcome(wrote_afterwards, has_layer).await, unknown);
         let rejected =
             post(async |db: SqliteDb| run(&db, "insert into uniq values (1), (1)").await);
-        assert_eq!(outcome(rejected, has_layer).await, (500, json!("not_applied"), false));
+        assert_eq!(
+            outcome(rejected, has_layer).await,
+            if_watched((500, json!("not_applied"), false))
+        );
     }
     let through_state = || post(async |State(db): State<SqliteDb>| fail(&db).await);
     assert_eq!(outcome(through_state(), true).await, safe);

@@ -7,4 +7,5 @@ mod failures;
 mod gate;
 mod harness;
 mod http;
+mod pooler;
 mod sqlx_api;

@@ -392,7 +392,7 @@ async fn a_lost_commit_is_settled_over_the_users_pool() {
 
 #[tokio::test]
 #[ignore = "needs a server; run scripts/test"]
-async fn a_deadline_ends_the_wait_for_a_server_but_not_a_commit_check() {
+async fn a_deadline_ends_a_commit_check_and_the_wait_for_a_server() {
     run_case(Backend::of::<Postgres>(), async |f| {
         let proxy = FaultProxy::start(&f.url).await.unwrap();
         let patient =
@@ -401,8 +401,10 @@ async fn a_deadline_ends_the_wait_for_a_server_but_not_a_commit_check() {
         let insert = async |tx: &mut tower_db_retry::Tx<Postgres>| {
             tx.execute("insert into t values (1)").await
         };
-        proxy.inject(Trigger::commit(), Fault::DeliverLate(millis(1500)));
-        db.transaction(insert).await.unwrap();
+        let late = proxy.inject(Trigger::commit(), Fault::DeliverLate(millis(2500)));
+        let error = Error::from(db.transaction(insert).await.unwrap_err());
+        assert_eq!(error.outcome(), Outcome::Unknown);
+        late.finished().await;
 
         proxy.refuse();
         proxy.cut_all();
@@ -459,8 +461,10 @@ async fn a_connection_past_its_lifetime_is_replaced() {
     for (lifetime, is_kept) in [(millis(60_000), true), (millis(0), false)] {
         let db =
             SqliteDb::builder().max_lifetime(lifetime).connect("sqlite::memory:").await.unwrap();
-        sqlx::query("create temp table mine (n int)").execute(&db).await.unwrap();
-        assert_eq!(sqlx::query("select n from mine").execute(&db).await.is_ok(), is_kept);
+        sqlx::query("create table t as select 1 as n").execute(&db).await.unwrap();
+        sqlx::query("insert into t values (2)").execute(&db).await.unwrap();
+        let on_this_connection = sqlx::query_scalar::<_, i64>("select total_changes()");
+        assert_eq!(on_this_connection.fetch_one(&db).await.unwrap() > 0, is_kept);
     }
 }
 

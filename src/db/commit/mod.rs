@@ -3,6 +3,7 @@
 //! Looking for the row and rerunning when it is absent is not enough: the COMMIT may still be
 //! on its way. Each check here says "not committed" only when the transaction can no longer commit.
 
+mod kept_rows;
 mod key;
 mod ledger;
 mod prune;
@@ -12,6 +13,7 @@ use std::time::Duration;
 
 use tokio::time::sleep;
 
+pub(super) use kept_rows::Writes;
 pub(super) use key::{Key, KeyRow, key_busy};
 pub(super) use ledger::{OpenLedger, Slot, explain};
 pub use settings::Ledger;
@@ -20,9 +22,8 @@ use super::call::{Call, Earlier};
 use crate::attempt::{after, until};
 use crate::dialect::Dialect;
 use crate::engine::{self, Fate, TransactionId};
-use crate::failure::{Error, Failure, Outcome, Reason};
+use crate::failure::{Error, Failure, Reason};
 use crate::service::Driver;
-use crate::sql::Summary;
 use crate::telemetry::{self, Labels};
 
 /// The checks that a `Db` prepares for.
@@ -99,10 +100,15 @@ pub(super) async fn settle<D: Driver, S, T, C: CommitCheck<S, T>>(
 ) -> Fate<T> {
     let name = check.name();
     let ask_until_sure = async move {
-        let mut pause = Duration::from_millis(2);
+        let (mut pause, mut was_rejected) = (Duration::from_millis(2), false);
         loop {
             match check.clone().ask().await {
-                Err(error) if error.failure().reason == Reason::Other => return Fate::CannotTell,
+                // The first may come from a standby, just before its promotion.
+                Err(error) if error.failure().reason == Reason::Other => {
+                    if std::mem::replace(&mut was_rejected, true) {
+                        return Fate::CannotTell;
+                    }
+                }
                 Ok(Fate::NotYet) | Err(_) => {}
                 Ok(fate) => return fate,
             }
@@ -119,27 +125,6 @@ pub(super) async fn settle<D: Driver, S, T, C: CommitCheck<S, T>>(
     let labels = Labels { commit_in_doubt: !failure.is_duplicate_key(), ..call.observer.labels() };
     telemetry::commit_check(labels, earlier.attempts.saturating_add(1), failure, name, found);
     fate
-}
-
-/// What a write leaves though its transaction was rolled back.
-pub(super) async fn left_by_lost_write<D: Driver>(
-    call: &Call<'_, D>,
-    statement: (&str, &Summary),
-) -> Outcome {
-    if !engine::assumed(D::DIALECT).has_tables_without_transactions() {
-        return Outcome::NotApplied;
-    }
-    let ask_until_answered = async {
-        loop {
-            let Ok(mut lease) = call.db.pool.acquire(true).await else { return Outcome::Unknown };
-            let left = lease.engine().left_by_lost_write(&mut *lease, statement).await;
-            if lease.is_usable() {
-                return left;
-            }
-            sleep(Duration::from_millis(20)).await;
-        }
-    };
-    within_limit(call, ask_until_answered).await.unwrap_or(Outcome::Unknown)
 }
 
 pub(super) fn within_limit<D: Driver, F: Future>(

@@ -1,7 +1,7 @@
 //! A transaction's two ends, and what goes with each so that a lost COMMIT can be settled.
 
 use super::state::{Phase, Transaction};
-use crate::db::commit::{Ticket, explain};
+use crate::db::commit::{Ticket, Writes, explain};
 use crate::engine::{Begin, Residue};
 use crate::failure::{Error, ErrorKind, Outcome, Reason};
 use crate::service::{CommitError, Driver};
@@ -133,5 +133,8 @@ impl<D: Driver> Transaction<D> {
             self.left = Outcome::Unknown;
         }
         self.left = before.max(lease.rollback().await);
+        if lease.is_usable() {
+            self.writes = Writes::default();
+        }
     }
 }

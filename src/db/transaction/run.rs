@@ -259,6 +259,7 @@ impl<'a, D: Driver> Run<'a, D> {
         if let Some(lease) = tx.as_mut().and_then(|tx| tx.lease.take()) {
             lease.release(call.deadline).await;
         }
+        let writes = tx.as_mut().map(|tx| std::mem::take(&mut tx.writes)).unwrap_or_default();
         let end = match (end, tx) {
             (
                 End::InDoubt(error),
@@ -271,6 +272,18 @@ impl<'a, D: Driver> Run<'a, D> {
                 .await
             }
             (end, _) => end,
+        };
+        let end = match end {
+            End::Failed(error) if error.failure().effect == Effect::Undone => {
+                // A body is taken to write to tables with transactions, unless the server says not.
+                let assumed =
+                    if self.site.is_some() { Outcome::NotApplied } else { Outcome::Unknown };
+                match Box::pin(writes.left(call)).await.unwrap_or(assumed) {
+                    Outcome::Unknown => End::Failed(error.with_effect(Effect::Unknown)),
+                    Outcome::NotApplied => End::Failed(error),
+                }
+            }
+            end => end,
         };
         let describe = |error: Error| {
             let (queued, is_keyed) = (

@@ -7,7 +7,7 @@ use std::time::Duration;
 use crate::config::Config;
 use crate::context::Body;
 use crate::db::Shared;
-use crate::db::commit::{Key, Ticket};
+use crate::db::commit::{Key, Ticket, Writes};
 use crate::engine::Mode;
 use crate::failure::{Effect, Error, ErrorKind, Failure, Outcome, Reason, Snapshot};
 use crate::request::Setting;
@@ -39,6 +39,8 @@ pub(super) struct Transaction<D: Driver> {
     /// While our own lock timeout is in force, the statement that ends it.
     pub lift_lock_timeout: Option<String>,
     pub sent: Sent,
+    /// Kept only where a table may have no transactions, and until a rollback has answered.
+    pub writes: Writes,
     /// Under a key, the body's value as JSON.
     pub result: Option<Vec<u8>>,
     savepoints: u32,
@@ -87,6 +89,7 @@ impl<D: Driver> Transaction<D> {
             ticket: None,
             lift_lock_timeout: None,
             sent: Sent::default(),
+            writes: Writes::default(),
             result: None,
             savepoints: 0,
         }
@@ -174,6 +177,11 @@ impl<D: Driver> Transaction<D> {
         self.sent.unauthorized |= !config.authorizes(Some(sql), D::DIALECT);
         self.sent.write |= summary.kind != Kind::Read;
         self.sent.local_setting |= summary.sets_locally;
+        if summary.kind != Kind::Read
+            && self.connection().engine().has_tables_without_transactions()
+        {
+            self.writes.add(sql, &summary);
+        }
         let limit = self.plan.query_timeout;
         if !summary.changes_rows && summary.kind != Kind::Read {
             Box::pin(self.before_unusual(keyword()))

@@ -58,7 +58,8 @@ impl<DB: SqlxDriver> Query<DB> {
             )
         })?;
         let mut copy = Copy::<DB> { sql: self.sql.clone(), arguments, persistent: self.persistent };
-        if preparation == Preparation::Named {
+        if preparation.allows_names() {
+            copy.persistent |= preparation == Preparation::AlwaysNamed;
             return Ok(copy);
         }
         copy.persistent = false;
@@ -246,7 +247,7 @@ macro_rules! describes_only {
             preparation: Preparation,
         ) -> Result<Self::Output, Error> {
             let described = self.run(connection, plain_read).await;
-            if preparation != Preparation::Named {
+            if !preparation.allows_names() {
                 DB::forget_statements(connection).await?;
             }
             described

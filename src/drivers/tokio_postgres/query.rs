@@ -64,7 +64,7 @@ impl Operation<TokioPostgres> for Query<'_> {
         plain_read: bool,
         preparation: Preparation,
     ) -> Result<Reply, Error> {
-        if preparation != Preparation::Named {
+        if !preparation.allows_names() {
             connection.statements.stop_naming();
         }
         let in_body = self.in_body || preparation == Preparation::Unnamed;

@@ -1,4 +1,5 @@
 use async_trait::async_trait;
+use tokio::time::Instant;
 
 use super::{Flavour, MySql};
 use crate::engine::{
@@ -8,9 +9,10 @@ use crate::engine::{
 use crate::failure::{Effect, Error, Failure, Reason};
 
 const SERVER: &str = "HEX(CONCAT_WS(':', @@hostname, @@port, @@server_id, @@datadir))";
+const USER: &str = "HEX(CURRENT_USER())";
 
 /// Variables that change by themselves.
-const CHANGING: &str = "'timestamp', 'last_insert_id', 'identity', 'insert_id', 'rand_seed1', 'rand_seed2', \
+const CHANGING: &str = "'timestamp', 'last_insert_id', 'identity', 'rand_seed1', 'rand_seed2', \
     'warning_count', 'error_count', 'in_transaction', 'statement_id', 'original_commit_timestamp', \
     'wsrep_start_position'";
 
@@ -25,7 +27,7 @@ pub(super) fn select_session(with_address: bool) -> String {
         true => "(SELECT HEX(host) FROM information_schema.processlist WHERE id = CONNECTION_ID())",
         false => "NULL",
     };
-    format!("SELECT {SERVER}, CONNECTION_ID(), {address}")
+    format!("SELECT {SERVER}, CONNECTION_ID(), {address}, {USER}")
 }
 
 pub(super) fn read_session(row: &[Option<String>]) -> Option<SessionId> {
@@ -34,6 +36,8 @@ pub(super) fn read_session(row: &[Option<String>]) -> Option<SessionId> {
         server: in_hex(0)?,
         number: row.get(1)?.as_ref()?.parse().ok()?,
         token: in_hex(2),
+        user: in_hex(3),
+        named_at: Instant::now(),
     })
 }
 
@@ -125,7 +129,10 @@ impl Sessions for MySql {
             "; SELECT 'off' FROM DUAL WHERE NOT @@performance_schema"
         };
         let now = session
-            .ask(&format!("DO RELEASE_ALL_LOCKS(); {}{is_listed}", self.select_state()))
+            .ask(&format!(
+                "DO RELEASE_ALL_LOCKS(); SET timestamp = DEFAULT; {}{is_listed}",
+                self.select_state()
+            ))
             .await?;
         let is_new = |row: &Vec<Option<String>>| {
             row[0].as_deref() == Some("@") && before.iter().all(|old| old.get(..2) != row.get(..2))
@@ -150,7 +157,7 @@ impl Sessions for MySql {
         action: Action,
     ) -> Result<Activity, Error> {
         let (is_here, is_ours) = match target {
-            Target::Session(SessionId { server, number, token }) => {
+            Target::Session(SessionId { server, number, token, .. }) => {
                 let address = token.as_ref().map(|token| format!(" AND HEX(host) = '{token}'"));
                 (
                     format!("{SERVER} = '{server}'"),
@@ -174,13 +181,26 @@ impl Sessions for MySql {
             ),
         };
         let sql = format!(
-            "SELECT {is_here}; SELECT command, LOWER(state) FROM information_schema.processlist WHERE {is_ours}"
+            "SELECT {is_here}, {USER}; SHOW GLOBAL STATUS LIKE 'Uptime'; \
+             SELECT command, LOWER(state) FROM information_schema.processlist WHERE {is_ours}"
         );
         let mut rows = session.ask(&sql).await?;
         if value(&rows, 0) != Some("1") {
             return Ok(Activity::Elsewhere);
         }
+        let user = value(&rows, 1).map(str::to_owned);
         rows.remove(0);
+        let uptime = value(&rows, 1).and_then(|seconds| seconds.parse::<f64>().ok());
+        let rows = rows.split_off(rows.len().min(1));
+        if let Target::Session(id) = target {
+            // After a restart, the number is another session's.
+            if uptime.is_some_and(|uptime| uptime + 1.0 < id.named_at.elapsed().as_secs_f64()) {
+                return Ok(Activity::NotAtWork);
+            }
+            if rows.is_empty() && user != id.user {
+                return Ok(Activity::CannotTell);
+            }
+        }
         let (command, state) = (value(&rows, 0), value(&rows, 1).unwrap_or_default());
         let is_running = command.is_some_and(|command| command != "Sleep");
         // Ending the wait for a replica's acknowledgement leaves the commit on the primary alone.

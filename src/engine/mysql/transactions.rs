@@ -15,7 +15,7 @@ impl Transactions for MySql {
         let access =
             if begin.mode.read_only && !self.server.lacks_read_only { " READ ONLY" } else { "" };
         let open = format!("{}START TRANSACTION{access}", level.unwrap_or_default());
-        let (mut then, mut undo) = (begin.writes.to_vec(), Vec::new());
+        let (mut then, mut undo) = (Vec::new(), Vec::new());
         if begin.name_session && self.flavour.is_mysql() {
             then.push(select_session(false));
         }
@@ -33,6 +33,8 @@ impl Transactions for MySql {
             undo.push(format!("SET {variable} = @db_retry_{index}; SET @db_retry_{index} = NULL"));
         }
         undo.reverse();
+        // Last, so that a key that is taken finds every old value saved.
+        then.extend_from_slice(begin.writes);
         Ok(BeginText { open, then, undo })
     }
 

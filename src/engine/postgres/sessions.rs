@@ -1,4 +1,5 @@
 use async_trait::async_trait;
+use tokio::time::Instant;
 
 use super::{Flavour, Postgres, literal, micros};
 use crate::engine::sessions::refuse_nul;
@@ -44,6 +45,8 @@ pub(super) fn read_session(row: &[Option<String>]) -> Option<SessionId> {
         server,
         number: number(2)?,
         token,
+        user: None,
+        named_at: Instant::now(),
     })
 }
 
@@ -100,11 +103,13 @@ impl Sessions for Postgres {
             (_, true) => session.ask(&self.reset).await.map(|_| Cleaned::Reset)?,
             // Custom settings cannot be listed, so a reset would lose those of the pool's own hook.
             (_, false) if cleaning.residue == Residue::Certain => Cleaned::Dirty,
-            (_, false) => match value(&session.ask(CAN_CHANGE_SESSIONS).await?, 0) {
-                Some("0") => Cleaned::Restored,
-                _ => Cleaned::Dirty,
-            },
+            (_, false) if self.routines_can_change_session(session).await? => Cleaned::Dirty,
+            (_, false) => Cleaned::Restored,
         })
+    }
+
+    async fn routines_can_change_session(&self, session: &mut dyn Ask) -> Result<bool, Error> {
+        Ok(value(&session.ask(CAN_CHANGE_SESSIONS).await?, 0) != Some("0"))
     }
 
     fn reset(&self) -> Option<&str> {
@@ -118,7 +123,7 @@ impl Sessions for Postgres {
         action: Action,
     ) -> Result<Activity, Error> {
         let (is_here, is_ours) = match target {
-            Target::Session(SessionId { server, number, token }) => (
+            Target::Session(SessionId { server, number, token, .. }) => (
                 format!("{} = {server}", micros("pg_postmaster_start_time()")),
                 // Behind a pooler the session is ours only for that one transaction.
                 match (self.server.pooler, token.as_deref().unwrap_or("0")) {
@@ -161,13 +166,20 @@ impl Sessions for Postgres {
                  THEN pg_terminate_backend(pid) END"
             }
         };
+        // Another user's session shows only its number, as when each login has a user of its own.
+        let is_hidden = match target {
+            Target::Session(id) => format!("pid = {} AND backend_start IS NULL", id.number),
+            Target::Statement { .. } => "false".into(),
+        };
         let sql = format!(
-            "SELECT ({is_here})::int, count(*) FILTER (WHERE state NOT LIKE 'idle%' \
-             AND coalesce(wait_event, '') NOT IN ('ClientRead', 'ClientWrite')), count({effect}) \
+            "SET LOCAL ROLE NONE; SELECT ({is_here})::int, count(*) FILTER (WHERE state NOT LIKE 'idle%' \
+             AND coalesce(wait_event, '') NOT IN ('ClientRead', 'ClientWrite')), \
+             (SELECT count(*) FROM pg_stat_activity WHERE {is_hidden}), count({effect}) \
              FROM pg_stat_activity WHERE {is_here} AND {is_ours}"
         );
         let rows = session.ask(&sql).await?;
         Ok(match (value(&rows, 0), value(&rows, 1)) {
+            (Some("1"), _) if value(&rows, 2) != Some("0") => Activity::CannotTell,
             (Some("1"), Some("0")) => Activity::NotAtWork,
             (Some("1"), _) => Activity::AtWork,
             _ => Activity::Elsewhere,

@@ -62,7 +62,7 @@ enum State {
     Unanswered(Sent),
     /// No reply will come, and the server may not know that.
     Silent(Sent),
-    Lost,
+    Lost(Sent),
 }
 
 /// Where a request was sent.
@@ -156,8 +156,8 @@ impl<D: Driver> Connection<D> {
     /// Says whether there is one.
     async fn run_hook(&mut self) -> Result<bool, Error> {
         let Some(hook) = self.host.hooks.after_connect.clone() else { return Ok(false) };
-        let (before, is_unnamed) = (self.state, self.preparation() != Preparation::Named);
-        self.state = State::Lost;
+        let (before, is_unnamed) = (self.state, !self.preparation().allows_names());
+        self.state = State::Lost(Sent::InTransaction);
         let (limit, driver) = (self.patience.reply, self.driver());
         let work = async {
             hook(driver).await.map_err(Error::driver)?;
@@ -233,9 +233,25 @@ impl<D: Driver> Connection<D> {
         })
     }
 
+    /// Whether, behind a pooler and outside a transaction, it would miss the user's hook or could
+    /// leave something on a session that we cannot reach again.
+    pub(super) async fn needs_own_session(&mut self, summary: &Summary) -> Result<bool, Error> {
+        if self.server().pooler.is_none() {
+            return Ok(false);
+        }
+        if summary.changes_session || self.host.hooks.after_connect.is_some() {
+            return Ok(true);
+        }
+        if !summary.calls_routine {
+            return Ok(false);
+        }
+        let answer = self.engine().routines_can_change_session(self).await;
+        answer.map_err(|error| error.with_effect(Effect::NotSent))
+    }
+
     fn preparation(&self) -> Preparation {
         match (self.server().pooler, self.state) {
-            (Some(pooler), _) if pooler.tracks_prepared_statements => Preparation::Named,
+            (Some(pooler), _) if pooler.tracks_prepared_statements => Preparation::AlwaysNamed,
             (Some(_), State::InTransaction) => Preparation::Unnamed,
             (Some(_), _) => Preparation::OneRoundTrip,
             (None, _) => Preparation::Named,
@@ -291,7 +307,7 @@ impl<D: Driver> Connection<D> {
 
     #[cold]
     fn statement_failed(&self, error: Error, summary: &Summary) -> Error {
-        let broke = self.state == State::Lost && error.failure().reason == Reason::Connection;
+        let broke = self.is_lost() && error.failure().reason == Reason::Connection;
         let error = error.observing(|observed| {
             (observed.broke_connection, observed.no_wait) = (broke, summary.no_wait)
         });
@@ -347,16 +363,16 @@ impl<D: Driver> Connection<D> {
         };
         self.state =
             if sent == Sent::InAutocommit { State::Autocommit } else { State::InTransaction };
-        result.map_err(|error| self.failed(error))
+        result.map_err(|error| self.failed(error, sent))
     }
 
     #[cold]
-    fn failed(&mut self, error: Error) -> Error {
+    fn failed(&mut self, error: Error, sent: Sent) -> Error {
         let mut error = self.engine.refine(error);
         let fitness = match (error.failure().reason, error.failure().effect) {
             // On an open session, a driver cannot know that a failed write to the socket sent nothing.
             (_, Effect::Unknown) | (Reason::Connection, Effect::NotSent) => {
-                (self.state, error) = (State::Lost, error.with_effect(Effect::Unknown));
+                (self.state, error) = (State::Lost(sent), error.with_effect(Effect::Unknown));
                 Fitness::Lost
             }
             (Reason::Connection, _) => Fitness::Outdated,
@@ -372,7 +388,11 @@ impl<D: Driver> Connection<D> {
         if error.failure().reason != Reason::Failover || !self.is_usable() {
             return error;
         }
-        let reason = self.engine().confirm_failover(self, error.failure()).await;
+        // A standby may have been promoted since it refused.
+        let reason = match self.server().is_standby {
+            true => Reason::Failover,
+            false => self.engine().confirm_failover(self, error.failure()).await,
+        };
         if reason == Reason::Failover {
             self.fitness = self.fitness.max(Fitness::Outdated);
         }

@@ -4,6 +4,7 @@ use std::pin::pin;
 use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 
+use tokio::runtime::Handle;
 use tokio::time::{Instant, sleep, timeout};
 
 use super::{Connection, Fitness, Sent, State};
@@ -26,7 +27,7 @@ impl<D: Driver> Connection<D> {
     }
 
     pub(in crate::service) fn is_lost(&self) -> bool {
-        self.state == State::Lost
+        matches!(self.state, State::Lost(_))
     }
 
     /// Rolls back what is open, and removes what the borrower left on the session.
@@ -57,6 +58,7 @@ impl<D: Driver> Connection<D> {
         {
             self.state =
                 if sent == Sent::InAutocommit { State::Autocommit } else { State::InTransaction };
+            self.give_up_undoing();
         }
         self.clean().await;
     }
@@ -65,7 +67,12 @@ impl<D: Driver> Connection<D> {
     async fn stop(&mut self, sent: Sent) -> bool {
         // A COMMIT is never cancelled: it may be waiting for a standby.
         let question = self.question().filter(|_| sent != Sent::Commit);
-        let longest = if sent == Sent::Commit { REPLY_IN_FLIGHT } else { LONGEST_STOP };
+        let longest = match (sent, &question, self.server().pooler) {
+            (Sent::Commit, ..) => REPLY_IN_FLIGHT,
+            // A pooler closes the server's connection when we close ours.
+            (_, None, Some(_)) => GRACE * 2,
+            _ => LONGEST_STOP,
+        };
         let interrupt = self.interrupt.clone().filter(|_| sent != Sent::Commit);
         let (started, mut pause, mut idle_since) = (Instant::now(), GRACE, None);
         interrupt.iter().for_each(|flag| flag.store(true, SeqCst));
@@ -113,6 +120,23 @@ impl<D: Driver> Connection<D> {
             target,
             limit: QUESTION_LIMIT,
         })
+    }
+
+    /// A proxy or a NAT may have closed only our side, and the server would then keep the session's
+    /// locks. The wait lets a server that does know, or a COMMIT that is on its way, finish first.
+    pub(in crate::service) fn end_orphan_later(&self, runtime: &Handle) {
+        let (State::Lost(sent), Some(question), Some(silence)) =
+            (self.state, self.question(), self.patience.silence)
+        else {
+            return;
+        };
+        let action = if sent == Sent::Commit { Action::EndIfIdle } else { Action::End };
+        runtime.spawn(async move {
+            sleep(silence / 2).await;
+            if !question.host.is_suspect() {
+                question.ask(action).await;
+            }
+        });
     }
 
     /// Closes the socket. If the server may not notice that, ends the session there too, so that

@@ -67,9 +67,9 @@ impl<D: Driver> Connection<D> {
         }
         let rows = self.batch_as(Some(Sent::InTransaction), limit, &statements.join("; ")).await;
         // Half of the settings may be in force, and our undoing would then be wrong.
-        let rows = rows.inspect_err(|_| {
-            if !begin.settings.is_empty() && !self.undo.is_empty() {
-                self.retire();
+        let rows = rows.inspect_err(|error| {
+            if !begin.settings.is_empty() && !error.failure().is_duplicate_key() {
+                self.give_up_undoing();
             }
         })?;
         let mut begun = engine.begun(&begin, rows);
@@ -125,7 +125,8 @@ impl<D: Driver> Connection<D> {
         let reset = self.engine.reset().filter(|_| self.residue != Residue::None);
         let resets = reset.inspect(|reset| sql.extend(["; ", reset])).is_some();
         let Ok(rows) = self.batch(&sql).await else {
-            self.state = if self.is_usable() { State::Lost } else { self.state };
+            self.state =
+                if self.is_usable() { State::Lost(Sent::InTransaction) } else { self.state };
             return Outcome::NotApplied;
         };
         self.ended();
@@ -143,6 +144,13 @@ impl<D: Driver> Connection<D> {
     /// Runs `hook` when the open transaction is known to have ended, and never if that is in doubt.
     pub(crate) fn after_end(&mut self, hook: impl FnOnce() + Send + 'static) {
         self.after_end = Some(Box::new(hook));
+    }
+
+    /// For when it is not known how much there is to undo.
+    pub(super) fn give_up_undoing(&mut self) {
+        if !std::mem::take(&mut self.undo).is_empty() {
+            self.retire();
+        }
     }
 
     fn with_undo(&self, mut sql: String) -> String {

@@ -102,10 +102,10 @@ impl<D: Driver> Drop for Lease<D> {
         }
         let connection = &lent.pooled.connection;
         lent.slot.0.learn_from(connection.fitness());
-        if let (false, Ok(runtime)) =
-            (connection.is_lost() || connection.is_clean(), Handle::try_current())
-        {
-            runtime.spawn(lent.recover());
+        match Handle::try_current() {
+            Ok(runtime) if connection.is_lost() => connection.end_orphan_later(&runtime),
+            Ok(runtime) if !connection.is_clean() => drop(runtime.spawn(lent.recover())),
+            _ => {}
         }
     }
 }

@@ -1,5 +1,6 @@
 //! Runs the conformance suite through each driver.
 
+mod db_service;
 mod sea_orm;
 mod sqlx;
 mod tiberius;

@@ -7,8 +7,8 @@ use sqlx::{MySql, Postgres, Sqlite};
 use tower_db_retry::{Db, SeaOrm, SeaOrmDatabase, Tx};
 
 use crate::conformance::suite;
-use crate::harness::Backend;
 use crate::harness::facade::{Adapter, Method};
+use crate::harness::{Backend, Path};
 
 async fn send(on: &impl ConnectionTrait, method: Method, sql: &str) -> Result<Vec<i64>, DbErr> {
     let statement = Statement::from_string(on.get_database_backend(), sql);
@@ -50,7 +50,8 @@ fn over_pool() -> Backend {
     backend
 }
 
-suite!(postgres, of::<Postgres>(), needs_server, [portable, locking, servers, postgres]);
+suite!(postgres, of::<Postgres>(), needs_server, [portable, locking, servers, postgres, sessions]);
+suite!(pgbouncer, of::<Postgres>().through(Path::PgBouncer), needs_server, [portable]);
 suite!(mysql, of::<MySql>(), needs_server, [portable, locking, servers, mysql]);
 suite!(sqlite, of::<Sqlite>(), embedded, [portable, locking, sqlite]);
 suite!(sqlite_pool, over_pool(), embedded, [portable]);

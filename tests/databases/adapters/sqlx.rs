@@ -4,8 +4,8 @@ use sqlx::{AssertSqlSafe, Executor, MySql, Postgres, Sqlite};
 use tower_db_retry::{Db, Tx};
 
 use crate::conformance::suite;
-use crate::harness::Backend;
 use crate::harness::facade::{Adapter, Method};
+use crate::harness::{Backend, Path};
 
 macro_rules! adapter {
     ($($database:ident),+) => {$(
@@ -53,9 +53,32 @@ macro_rules! over_pool {
     }};
 }
 
-suite!(postgres, Backend::of::<Postgres>(), needs_server, [portable, locking, servers, postgres]);
-suite!(mysql, Backend::of::<MySql>(), needs_server, [portable, locking, servers, mysql]);
+suite!(
+    postgres,
+    Backend::of::<Postgres>(),
+    needs_server,
+    [portable, locking, servers, postgres, sessions, round_trips, pool]
+);
+suite!(
+    pgbouncer,
+    Backend::of::<Postgres>().through(Path::PgBouncer),
+    needs_server,
+    [portable, locking, servers, postgres, sessions, pool]
+);
+suite!(
+    mysql,
+    Backend::of::<MySql>(),
+    needs_server,
+    [portable, locking, servers, mysql, sessions, round_trips, pool]
+);
+suite!(
+    galera,
+    Backend::of::<MySql>().through(Path::Galera),
+    needs_server,
+    [portable, locking, commit, sessions]
+);
 suite!(sqlite, Backend::of::<Sqlite>(), embedded, [portable, locking, sqlite]);
 suite!(postgres_pool, over_pool!(Postgres), needs_server, [portable]);
+suite!(pgbouncer_pool, over_pool!(Postgres).through(Path::PgBouncer), needs_server, [portable]);
 suite!(mysql_pool, over_pool!(MySql), needs_server, [portable]);
 suite!(sqlite_pool, over_pool!(Sqlite), embedded, [portable]);

@@ -5,7 +5,7 @@ use tower_db_retry::{Db, Driver, TokioPostgres, TokioPostgresDb, TokioPostgresOp
 
 use crate::conformance::suite;
 use crate::harness::facade::{Adapter, Method};
-use crate::harness::{Backend, Result};
+use crate::harness::{Backend, Path, Result};
 
 fn numbers(rows: impl IntoIterator<Item = Row>) -> Result<Vec<i64>> {
     rows.into_iter().map(|row| Ok(row.try_get(0)?)).collect()
@@ -72,5 +72,16 @@ macro_rules! cases {
 mod connections;
 mod queries;
 
-suite!(named, Backend::of::<TokioPostgres>(), needs_server, [portable, locking, servers, postgres]);
+suite!(
+    named,
+    Backend::of::<TokioPostgres>(),
+    needs_server,
+    [portable, locking, servers, postgres, sessions, round_trips, pool]
+);
+suite!(
+    pgbouncer,
+    Backend::of::<TokioPostgres>().through(Path::PgBouncer),
+    needs_server,
+    [portable, locking, servers, sessions]
+);
 suite!(unnamed, without_cache(), needs_server, [portable, locking, servers, postgres]);

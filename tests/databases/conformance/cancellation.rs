@@ -39,7 +39,7 @@ fn hold_at<'a>(stage: Stage, db: &'a Db, proxy: &FaultProxy) -> LocalBoxFuture<'
         Stage::Rollback => Trigger::rollback(),
         Stage::Check => {
             proxy.inject(Trigger::commit(), Fault::CutBefore);
-            Trigger::rollback()
+            Trigger::sql("expires_at, fingerprint) values")
         }
     };
     let stall = proxy.inject(stalled, Fault::Stall);
@@ -50,6 +50,7 @@ fn hold_at<'a>(stage: Stage, db: &'a Db, proxy: &FaultProxy) -> LocalBoxFuture<'
 pub async fn a_call_dropped_at_any_stage_leaks_nothing(f: &Fixture) {
     use Stage::*;
     let keyed = || TxOptions::default().contention_key(1);
+    let tasks = Handle::current().metrics().num_alive_tasks();
     for stage in [Key, Acquire, Connect, Begin, Body, Commit, Check, Rollback, Wait] {
         let proxy = FaultProxy::start(&f.url).await.unwrap();
         let setup = Setup {
@@ -60,7 +61,6 @@ pub async fn a_call_dropped_at_any_stage_leaks_nothing(f: &Fixture) {
         };
         let db = f.db_at(proxy.url(), setup).await;
         let (holding, runs) = (Notify::new(), Runs::default());
-        let tasks = Handle::current().metrics().num_alive_tasks();
 
         let holder = async {
             if matches!(stage, Key | Acquire) {
@@ -91,13 +91,8 @@ pub async fn a_call_dropped_at_any_stage_leaks_nothing(f: &Fixture) {
         }
 
         let stats = db.inner.stats();
-        assert_eq!((stats.calls, stats.queued, stats.connections), (0, 0, 0), "{stage:?}");
-        eventually("no connection is left", async || proxy.open_connections() == 0).await;
+        assert_eq!((stats.calls, stats.queued), (0, 0), "{stage:?}");
         f.until_no_transaction_is_open().await;
-        eventually("no task is left", async || {
-            Handle::current().metrics().num_alive_tasks() <= tasks
-        })
-        .await;
         assert!(runs.count() <= 1, "{stage:?}");
 
         db.transaction_with(keyed(), async |tx| tx.execute("insert into t values (2)").await)
@@ -105,7 +100,11 @@ pub async fn a_call_dropped_at_any_stage_leaks_nothing(f: &Fixture) {
             .unwrap();
         assert_eq!(f.stored().await, [2], "{stage:?}");
         f.run("delete from t").await;
+        drop(db);
+        eventually("no connection is left", async || proxy.open_connections() == 0).await;
     }
+    eventually("no task is left", async || Handle::current().metrics().num_alive_tasks() <= tasks)
+        .await;
 }
 
 /// After opaque SQL, `Db` asks whether the session is clean. No answer must count as "no".
@@ -119,5 +118,7 @@ pub async fn a_session_whose_check_is_lost_or_dropped_is_not_lent_again(f: &Fixt
 
     let stall = proxy.inject(check(), Fault::Stall);
     tokio::select! { _ = db.script(batch) => unreachable!(), () = stall.fired() => {} }
-    assert_eq!((db.inner.stats().connections, f.stored().await), (0, vec![1, 1, 2, 2]));
+    eventually("it is closed", async || db.inner.stats().connections == 0).await;
+    db.execute("insert into t values (3)").await.unwrap();
+    assert_eq!(f.stored().await, [1, 1, 2, 2, 3]);
 }

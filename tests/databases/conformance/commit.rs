@@ -31,9 +31,7 @@ impl Check {
     fn question(self) -> Trigger {
         match self {
             Self::TransactionId => Trigger::sql("pg_xact_status('"),
-            Self::Ledger | Self::IdempotencyKey => {
-                Trigger::sql("db_retry_ledger (id, format").skip(1)
-            }
+            Self::Ledger | Self::IdempotencyKey => Trigger::sql("expires_at, fingerprint) values"),
             Self::Lookup => Trigger::sql("from uniq"),
         }
     }
@@ -184,7 +182,12 @@ pub async fn with_no_check_a_lost_commit_is_unknown(f: &Fixture) {
 
 /// A lock timeout on the ledger's key, or "in progress", is no answer.
 pub async fn a_commit_later_than_the_checks_patience_is_unknown(f: &Fixture) {
-    for (n, check) in (1..).zip(Check::all(f).filter(|check| *check != Check::Lookup)) {
+    // On PostgreSQL the ledger's row goes with COMMIT, so the fence need not wait.
+    let must_wait = |check: &Check| {
+        *check != Check::Lookup
+            && (f.dialect != Dialect::Postgres || *check == Check::TransactionId)
+    };
+    for (n, check) in (1..).zip(Check::all(f).filter(must_wait)) {
         let setup = Setup {
             check_timeout: Some(millis(1300)),
             session_sql: f.impatient().session_sql,
@@ -291,4 +294,34 @@ pub async fn a_rerun_that_declines_keeps_the_doubt(f: &Fixture) {
     assert_eq!(unknown(result).kind(), ErrorKind::CommitUnknown);
     late.finished().await;
     assert_eq!(f.stored().await, [7]);
+}
+
+/// It arrives long after the check, or after the check's own reply was lost.
+pub async fn a_fenced_commit_never_lands(f: &Fixture) {
+    for (n, check) in (1..).zip([Check::Ledger, Check::IdempotencyKey]) {
+        let (db, proxy) = f.proxied(check.setup()).await;
+        let late = proxy.inject(Trigger::commit(), Fault::DeliverLate(millis(400)));
+        proxy.inject(check.question(), Fault::LoseReply);
+        assert_eq!(check.write(&db, n, &Runs::default()).await.unwrap(), n);
+        late.finished().await;
+        f.until_no_transaction_is_open().await;
+        assert_eq!(f.stored().await, Vec::from_iter(1..=n));
+    }
+}
+
+pub async fn with_the_ledger_a_lone_write_is_settled(f: &Fixture) {
+    let (db, proxy) = f.proxied(Setup::ledger()).await;
+    let faults =
+        [Fault::CutBefore, Fault::CutDuring, Fault::LoseReply, Fault::DeliverLate(millis(50))];
+    let mut n = 0;
+    for (trigger, fault) in
+        [write(), Trigger::commit()].iter().flat_map(|at| faults.map(|fault| (at, fault)))
+    {
+        let injected = proxy.inject(trigger.clone(), fault);
+        n += 1;
+        db.execute(&format!("insert into t values ({n})")).await.unwrap();
+        injected.finished().await;
+    }
+    f.until_no_transaction_is_open().await;
+    assert_eq!(f.stored().await, Vec::from_iter(1..=n));
 }

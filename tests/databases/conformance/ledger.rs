@@ -2,7 +2,7 @@
 
 use futures::future::try_join_all;
 use tokio::sync::Notify;
-use tower_db_retry::{ErrorKind, IdempotencyKey, Isolation, Ledger, TxOptions};
+use tower_db_retry::{Dialect, ErrorKind, IdempotencyKey, Isolation, Ledger, TxOptions};
 
 use crate::harness::*;
 
@@ -116,33 +116,88 @@ pub async fn only_a_duplicate_that_the_lookup_confirms_is_a_success(f: &Fixture)
     assert_eq!(f.stored().await, [1]);
 }
 
-pub async fn prune_removes_only_what_has_expired(f: &Fixture) {
-    let db = f.db_with(Setup::ledger()).await;
-    db.idempotent("old", 0, insert).await.unwrap();
+/// Rows that expired long ago.
+async fn fill_with_expired_rows(f: &Fixture) {
     let id = |n: u32| f.bytes(&format!("{n:08x}"));
     let rows: Vec<String> = (0..2100).map(|n| format!("({}, 1, 0)", id(n))).collect();
     // SQL Server takes at most 1,000 rows in one VALUES.
     for rows in rows.chunks(1000).map(|rows| rows.join(", ")) {
         f.run(&format!("insert into db_retry_ledger (id, format, expires_at) values {rows}")).await;
     }
-    f.run("update db_retry_ledger set expires_at = expires_at - 86460").await;
-    db.idempotent("new", 0, insert).await.unwrap();
-    db.transaction(insert).await.unwrap();
+}
 
+const KEYS: &str = "select count(*) from db_retry_ledger where format = 1";
+
+pub async fn prune_removes_only_what_has_expired(f: &Fixture) {
+    // A `Db` that has committed would prune by itself, so none of those is kept.
+    let fresh = async || f.db_with(Setup::ledger()).await;
+    fresh().await.idempotent("old", 0, insert).await.unwrap();
+    f.run("update db_retry_ledger set expires_at = expires_at - 86460 where format = 1").await;
+    fresh().await.idempotent("new", 0, insert).await.unwrap();
+    fill_with_expired_rows(f).await;
+
+    let db = fresh().await;
     assert_eq!(db.inner.prune_ledger().await.unwrap(), 2101);
-    assert_eq!(f.numbers("select count(*) from db_retry_ledger").await, [2]);
+    assert_eq!(f.numbers(KEYS).await, [1]);
     assert!(db.idempotent("new", 0, insert).await.unwrap().1);
     assert!(!db.idempotent("old", 0, insert).await.unwrap().1);
+}
+
+pub async fn expired_rows_go_in_the_background(f: &Fixture) {
+    let db = f.db_with(Setup::ledger()).await;
+    fill_with_expired_rows(f).await;
+    db.idempotent("new", 0, insert).await.unwrap();
+    eventually("only the new key is left", async || {
+        tokio::time::sleep(millis(100)).await;
+        db.first(KEYS).await.unwrap() == Some(1)
+    })
+    .await;
+    assert!(db.idempotent("new", 0, insert).await.unwrap().1);
+}
+
+pub async fn the_ledger_grows_with_connections_and_not_transactions(f: &Fixture) {
+    let db = f.db_with(Setup { max_connections: Some(4), ..Setup::ledger() }).await;
+    try_join_all((0..60).map(|_| db.transaction(insert))).await.unwrap();
+    let rows = f.numbers("select count(*) from db_retry_ledger").await[0];
+    assert!(rows <= 4, "{rows} rows");
+    assert_eq!(f.stored().await.len(), 60);
+}
+
+/// See the README beside the fixtures.
+pub async fn a_table_written_by_the_first_release_opens_whole(f: &Fixture) {
+    f.run(match f.dialect {
+        Dialect::Postgres => include_str!("../../fixtures/ledger-format-1/postgres.sql"),
+        Dialect::MySql => include_str!("../../fixtures/ledger-format-1/mysql.sql"),
+        Dialect::Sqlite => include_str!("../../fixtures/ledger-format-1/sqlite.sql"),
+        // No such table was written on a real SQL Server.
+        _ => return a_row_in_format_1_replays(f).await,
+    })
+    .await;
+    let db = f.db_with(Setup::ledger()).await;
+    let key = IdempotencyKey::new;
+    for (key, result) in [
+        (key("order-1").scope("user-1"), 101),
+        (key("order-1").scope("user-2"), 102),
+        (key("order-4").scope("POST").scope("/orders").scope("user-1"), 104),
+    ] {
+        assert_eq!(db.idempotent(key, 5, insert).await.unwrap(), (result, true));
+    }
+    // Its result is not a number.
+    let error = unknown(db.idempotent("order-3", 7, insert).await);
+    assert_eq!(error.kind(), ErrorKind::ResultUnreadable);
+    db.transaction(insert).await.unwrap();
+    assert_eq!(db.inner.prune_ledger().await.unwrap(), 0);
+    assert_eq!((f.numbers(KEYS).await, f.stored().await), (vec![8], vec![1]));
 }
 
 pub async fn a_missing_ledger_is_named_and_can_be_created(f: &Fixture) {
     let named = Setup { ledger: Some(Ledger::default().table("my_keys")), ..Setup::default() };
     let db = f.backend.connect(&f.url, named).await.unwrap();
-    assert!(not_applied(db.transaction(insert).await).to_string().contains("create_ledger"));
+    assert!(not_applied(db.idempotent("a", 0, insert).await).to_string().contains("create_ledger"));
     try_join_all((0..4).map(|_| db.inner.create_ledger())).await.unwrap();
-    db.transaction(insert).await.unwrap();
+    db.idempotent("a", 0, insert).await.unwrap();
     assert_eq!(
-        (f.numbers("select count(*) from my_keys").await, f.stored().await),
+        (f.numbers("select count(*) from my_keys where format = 1").await, f.stored().await),
         (vec![1], vec![1])
     );
 

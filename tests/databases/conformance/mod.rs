@@ -3,12 +3,15 @@
 pub mod cancellation;
 pub mod commit;
 pub mod ledger;
+pub mod liveness;
 pub mod locking;
 pub mod mysql;
 pub mod outage;
 pub mod portable;
 pub mod postgres;
+pub mod round_trips;
 pub mod servers;
+pub mod sessions;
 pub mod sqlite;
 
 /// Makes a module of tests that run the named groups of cases on a [`Backend`](crate::harness::Backend).
@@ -78,6 +81,9 @@ macro_rules! suite {
             prune_removes_only_what_has_expired
             a_missing_ledger_is_named_and_can_be_created
             a_row_in_format_1_replays
+            a_table_written_by_the_first_release_opens_whole
+            expired_rows_go_in_the_background
+            the_ledger_grows_with_connections_and_not_transactions
         );
     };
     (@servers $needs:ident) => {
@@ -95,6 +101,9 @@ macro_rules! suite {
             stale_connections_do_not_use_up_the_count
             dropping_a_call_during_begin_leaks_no_transaction
         );
+        $crate::conformance::suite!(@commit $needs);
+    };
+    (@commit $needs:ident) => {
         $crate::conformance::suite!(@cases $needs commit:
             cut_before_a_write
             cut_during_a_write
@@ -114,6 +123,38 @@ macro_rules! suite {
             with_no_unique_key_an_absent_row_allows_no_rerun
             a_rerun_that_declines_keeps_the_doubt
             a_lost_commit_that_another_call_overtook_gets_its_result
+            a_fenced_commit_never_lands
+            with_the_ledger_a_lone_write_is_settled
+        );
+    };
+    (@sessions $needs:ident) => {
+        $crate::conformance::suite!(@cases $needs sessions:
+            state_reaches_no_other_borrower_and_costs_no_login
+            a_statement_that_only_sets_state_is_refused
+            locks_and_temporary_tables_end_with_their_call
+            state_does_not_reach_a_rerun
+            what_after_connect_set_stays
+            a_setting_holds_for_its_handle_alone
+            a_settings_value_stays_data
+            a_frozen_clock_or_another_role_does_not_upset_the_ledger
+            nowait_is_respected
+        );
+    };
+    (@round_trips $needs:ident) => {
+        $crate::conformance::suite!(@cases $needs round_trips:
+            one_for_a_lone_statement_and_two_more_than_its_statements_for_a_transaction
+            one_more_for_a_call_of_the_users_function
+        );
+    };
+    (@pool $needs:ident) => {
+        $crate::conformance::suite!(@cases $needs liveness:
+            reads_recover_when_every_connection_goes_silent
+            silence_is_decided_as_any_lost_connection_is
+            a_slow_statement_on_a_healthy_server_is_left_alone
+            dropped_statements_are_stopped_and_their_connections_kept
+            a_timeout_or_a_deadline_stops_a_running_statement
+            a_timeout_fires_while_rows_keep_arriving
+            the_pool_keeps_its_minimum_and_closes_what_is_idle_or_old
         );
         $crate::conformance::suite!(@cases $needs outage:
             a_login_is_tried_count_plus_one_times
@@ -127,6 +168,46 @@ macro_rules! suite {
         $crate::conformance::suite!(@cases $needs cancellation:
             a_call_dropped_at_any_stage_leaks_nothing
             a_session_whose_check_is_lost_or_dropped_is_not_lent_again
+        );
+    };
+    // The cases with no transaction, which a `DbService` can run too.
+    (@statements $needs:ident) => {
+        $crate::conformance::suite!(@cases $needs locking:
+            a_statement_is_retried_after_a_lock_timeout
+            a_batch_is_not_retried_unless_declared_atomic
+            a_late_error_after_a_returned_row_is_an_error
+        );
+        $crate::conformance::suite!(@cases $needs portable:
+            a_failed_batch_leaves_no_transaction_for_the_next_borrower
+            transaction_control_on_the_db_is_refused
+        );
+    };
+    (@server_statements $needs:ident) => {
+        $crate::conformance::suite!(@cases $needs servers:
+            a_write_that_times_out_is_sent_once
+            a_reply_that_was_not_read_never_reaches_the_next_call
+            a_lost_reply_repeats_a_read_and_not_a_write
+            a_write_behind_a_view_is_not_repeated
+            a_later_refusal_does_not_hide_an_earlier_unknown
+        );
+        $crate::conformance::suite!(@cases $needs sessions:
+            a_statement_that_only_sets_state_is_refused
+            what_after_connect_set_stays
+        );
+    };
+    (@postgres_statements $needs:ident) => {
+        $crate::conformance::suite!(@cases $needs postgres:
+            a_batch_that_commits_and_then_dies_is_not_repeated
+            a_procedure_that_commits_is_not_repeated
+            a_statement_timeout_is_not_retried
+            an_error_in_a_late_row_of_a_read_is_retried
+            a_dropped_call_does_not_keep_its_backend_waiting
+        );
+    };
+    (@sqlite_statements $needs:ident) => {
+        $crate::conformance::suite!(@cases $needs sqlite:
+            rows_that_a_fail_clause_keeps_are_not_called_undone
+            rows_that_a_trigger_wrote_before_a_fail_are_not_called_undone
         );
     };
     (@postgres $needs:ident) => {
@@ -158,6 +239,9 @@ macro_rules! suite {
             no_completion_type_loses_a_write_or_a_connection
             a_lookup_does_not_mistake_half_a_transaction_for_the_whole
             a_failure_whose_warnings_are_not_heard_is_in_doubt
+            rows_that_a_table_without_transactions_keeps_are_not_called_undone
+            a_call_dropped_after_a_failed_batch_leaves_no_transaction
+            a_statement_over_max_allowed_packet_stops_after_a_few_runs
         );
     };
     (@sqlite $needs:ident) => {

@@ -153,3 +153,44 @@ pub async fn a_failure_whose_warnings_are_not_heard_is_in_doubt(f: &Fixture) {
     });
     assert_eq!((unknown(result.await).attempts(), f.stored().await), (1, vec![]));
 }
+
+pub async fn rows_that_a_table_without_transactions_keeps_are_not_called_undone(f: &Fixture) {
+    for engine in ["MyISAM", "MEMORY"] {
+        f.run(&format!("drop table if exists plain; create table plain (n bigint primary key) engine = {engine}")).await;
+        let (db, proxy) = f.proxied(Setup::default()).await;
+        unknown(db.execute("insert into plain values (1), (2), (2)").await);
+        not_applied(db.execute("insert into uniq values (1), (2), (2)").await);
+
+        proxy.inject(Trigger::sql("insert into t"), Fault::CutBefore);
+        let cut = db.transaction(async |tx| {
+            tx.execute("update plain set n = n + 10").await?;
+            tx.execute("insert into t values (1)").await
+        });
+        assert_eq!(unknown(cut.await).attempts(), 1);
+        assert_eq!(f.numbers("select n from plain order by n").await, [11, 12]);
+    }
+}
+
+pub async fn a_call_dropped_after_a_failed_batch_leaves_no_transaction(f: &Fixture) {
+    let (db, proxy) = f.proxied(Setup::one_connection()).await;
+    let delayed = proxy.inject(Trigger::sql("show warnings"), Fault::DelayReply(millis(5)));
+    tokio::select! {
+        _ = db.script("begin; insert into t values (1); insert into uniq values (1), (1); commit") => unreachable!(),
+        () = delayed.fired() => {}
+    }
+    db.execute("insert into t values (2)").await.unwrap();
+    assert_eq!(f.stored().await, [2]);
+}
+
+pub async fn a_statement_over_max_allowed_packet_stops_after_a_few_runs(f: &Fixture) {
+    let limit = f.numbers("select @@max_allowed_packet").await[0] as usize;
+    let (db, runs) = (f.db().await, Runs::default());
+    let sql = format!("insert into t values (length('{}'))", "x".repeat(limit + 1024));
+    let body = async |tx: &mut Tx| {
+        runs.is_first();
+        tx.execute(&sql).await
+    };
+    let error = not_applied(db.transaction(body).await);
+    assert!(runs.count() <= 3 && full_text(&error).contains("max_allowed_packet"), "{error}");
+    assert_eq!(f.stored().await, NO_ROWS);
+}

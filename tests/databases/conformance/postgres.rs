@@ -168,7 +168,7 @@ pub async fn a_dropped_call_does_not_keep_its_backend_waiting(f: &Fixture) {
     assert_eq!(f.numbers("select n from accounts where id = 2").await, [0]);
 }
 
-/// A call site that wrote last time takes its id with BEGIN, which its next body must not notice.
+/// A transaction takes its id with BEGIN, which its body must not notice.
 pub async fn taking_the_id_early_changes_nothing(f: &Fixture) {
     let (db, proxy) = f.proxied(Setup::default()).await;
     let insert = async |tx: &mut Tx| tx.execute("insert into t values (1)").await;
@@ -178,7 +178,7 @@ pub async fn taking_the_id_early_changes_nothing(f: &Fixture) {
         proxy.inject(Trigger::commit(), fault);
         db.transaction(insert).await.unwrap();
     }
-    assert_eq!((early_ids(), f.stored().await.len()), (4, 4));
+    assert_eq!((early_ids(), f.stored().await.len()), (5, 4));
 
     let sees_a_row_from_just_before_its_first_query = async |tx: &mut Tx| {
         f.run("insert into uniq values (1)").await;

@@ -2,6 +2,7 @@
 
 mod cluster;
 mod failover;
+mod hosts;
 mod load;
 mod restart;
 mod soak;
@@ -21,10 +22,4 @@ async fn own_mysql() -> (Server, Fixture) {
     let server = Server::mysql().await;
     let fixture = Fixture::on(Backend::of::<MySql>(), server.url()).await;
     (server, fixture)
-}
-
-/// `url`, for a user whose password is their name.
-fn as_user(url: &str, user: &str) -> String {
-    let (scheme, rest) = url.split_once("://").unwrap();
-    format!("{scheme}://{user}:{user}@{}", rest.split_once('@').unwrap().1)
 }

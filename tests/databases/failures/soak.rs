@@ -10,8 +10,11 @@ use futures::{StreamExt, stream};
 use tower_db_retry::testing::{Fault, FaultProxy, Trigger};
 use tower_db_retry::{Dialect, Ledger};
 
-use super::load::{Answer, Audit};
+use super::load::{Answer, Audit, setting};
 use super::*;
+
+/// Fewer than each process has callers.
+const POOL_SIZE: u32 = 6;
 
 #[derive(Clone, Copy, PartialEq)]
 enum Client {
@@ -19,10 +22,6 @@ enum Client {
     Ledger,
     /// Repeats a transaction after any error, with no check.
     Naive,
-}
-
-fn setting(name: &str, default: u64) -> u64 {
-    env::var(name).map_or(default, |value| value.parse().expect(name))
 }
 
 /// Runs the soak. In the two processes that it starts, the same test runs the clients and exits.
@@ -65,7 +64,10 @@ async fn soak(dialect: Dialect, client: Client, crashes: u64) -> Audit {
     }
     let mut answers = Vec::new();
     for (mut process, file) in workers {
-        assert!(process.wait().await.unwrap().success());
+        tokio::select! {
+            status = process.wait() => assert!(status.unwrap().success()),
+            () = watch_running_statements(&f) => {}
+        }
         answers.extend(
             serde_json::from_slice::<Vec<(i64, Answer)>>(&std::fs::read(file).unwrap()).unwrap(),
         );
@@ -74,6 +76,15 @@ async fn soak(dialect: Dialect, client: Client, crashes: u64) -> Audit {
     let audit = Audit::new(&answers, &f.stored().await);
     println!("{test}: {} transactions, {crashes} crashes: {audit:?}", answers.len());
     audit
+}
+
+/// The server never runs more of the clients' statements than their two pools have connections.
+async fn watch_running_statements(f: &Fixture) {
+    loop {
+        let running = f.running("update accounts").await;
+        assert!(running <= 2 * i64::from(POOL_SIZE), "{running} are running");
+        tokio::time::sleep(millis(50)).await;
+    }
 }
 
 async fn work(
@@ -90,7 +101,9 @@ async fn work(
         Client::Ledger => Setup::ledger(),
         Client::Naive => Setup { no_transaction_id_check: true, ..Setup::rules("none") },
     };
-    let db = &backend.connect(proxy.url(), Setup { lazy: true, ..setup }).await.unwrap();
+    let (max_connections, silence_timeout) = (Some(POOL_SIZE), Some(millis(1200)));
+    let setup = Setup { lazy: true, max_connections, silence_timeout, ..setup };
+    let db = &backend.connect(proxy.url(), setup).await.unwrap();
     proxy.seed(seed);
     // Together these cut a tenth of all COMMITs.
     for fault in
@@ -100,6 +113,9 @@ async fn work(
     }
     for fault in [Fault::CutBefore, Fault::CutDuring, Fault::LoseReply] {
         proxy.inject(Trigger::statement().chance(0.003), fault);
+    }
+    for fault in [Fault::Silence, Fault::SilenceReply] {
+        proxy.inject(Trigger::statement().chance(0.0005), fault);
     }
 
     let mut rng = fastrand::Rng::with_seed(seed);

@@ -13,7 +13,7 @@ use tower_db_retry::{
 };
 
 pub type Result<T> = std::result::Result<T, Error>;
-type Reply<'a, T> = LocalBoxFuture<'a, Result<T>>;
+pub type Reply<'a, T> = LocalBoxFuture<'a, Result<T>>;
 
 /// Which of the driver's query methods to use.
 #[derive(Clone, Copy)]
@@ -59,6 +59,12 @@ pub struct Setup {
     pub outage_timeout: Option<Duration>,
     pub acquire_timeout: Option<Duration>,
     pub max_waiters: Option<usize>,
+    pub min_connections: Option<u32>,
+    pub idle_timeout: Option<Duration>,
+    pub max_lifetime: Option<Duration>,
+    pub silence_timeout: Option<Duration>,
+    pub query_timeout: Option<Duration>,
+    pub deadline: Option<Duration>,
     pub forbidden_word: Option<&'static str>,
     pub lazy: bool,
 }
@@ -95,7 +101,9 @@ impl Setup {
         }
         set!(max_connections => max_connections, ledger => ledger, max_waiters => max_waiters, check_timeout => commit_check_timeout,
             reply_timeout => reply_timeout, connect_timeout => connect_timeout, outage_timeout => outage_timeout,
-            acquire_timeout => acquire_timeout);
+            acquire_timeout => acquire_timeout, min_connections => min_connections, idle_timeout => idle_timeout,
+            max_lifetime => max_lifetime, silence_timeout => silence_timeout, query_timeout => query_timeout,
+            deadline => deadline);
         if let Some(limit) = self.attempt_timeout {
             builder = builder.layer(TimeoutLayer::new(limit));
         }
@@ -181,6 +189,7 @@ pub trait AnyDb {
         body: &'a dyn Body,
     ) -> Reply<'a, (i64, bool)>;
     fn declared(&self, idempotent: bool) -> Rc<dyn AnyDb>;
+    fn with_setting(&self, name: &str, value: &str) -> Rc<dyn AnyDb>;
     fn create_ledger(&self) -> Reply<'_, ()>;
     fn prune_ledger(&self) -> Reply<'_, u64>;
     fn stats(&self) -> Stats;
@@ -226,6 +235,10 @@ where
 
     fn declared(&self, idempotent: bool) -> Rc<dyn AnyDb> {
         Rc::new(if idempotent { self.assume_idempotent() } else { self.assume_atomic() })
+    }
+
+    fn with_setting(&self, name: &str, value: &str) -> Rc<dyn AnyDb> {
+        Rc::new(self.with_setting(name, value))
     }
 
     fn create_ledger(&self) -> Reply<'_, ()> {
@@ -305,6 +318,10 @@ impl Db {
 
     pub fn assume_atomic(&self) -> Self {
         Self { inner: self.inner.declared(false), ..self.clone() }
+    }
+
+    pub fn with_setting(&self, name: &str, value: &str) -> Self {
+        Self { inner: self.inner.with_setting(name, value), ..self.clone() }
     }
 
     /// The failures that were retried so far.

@@ -22,17 +22,32 @@ pub type Opening = LocalBoxFuture<'static, Result<Rc<dyn AnyDb>>>;
 #[derive(Clone, Copy)]
 pub struct Backend {
     pub dialect: Dialect,
+    pub path: Path,
     pub open: fn(String, Setup, watch::Sender<Vec<Failure>>) -> Opening,
     session: fn(String) -> LocalBoxFuture<'static, Result<Session>>,
 }
 
+/// What stands between a `Db` and its server.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Path {
+    Direct,
+    PgBouncer,
+    /// A round-robin balancer before three Galera nodes.
+    Galera,
+}
+
 impl Backend {
+    pub fn through(self, path: Path) -> Self {
+        Self { path, ..self }
+    }
+
     pub fn of<D: Adapter>() -> Self
     where
         Error: From<D::Error>,
     {
         Self {
             dialect: D::DIALECT,
+            path: Path::Direct,
             open: |url, setup, retries| {
                 Box::pin(async move {
                     let (lazy, builder) = (setup.lazy, setup.builder::<D>(retries));
@@ -72,6 +87,8 @@ pub struct Fixture {
     pub backend: Backend,
     pub dialect: Dialect,
     pub url: String,
+    /// For the test's own sessions, which go round a pooler.
+    direct_url: String,
     pub name: String,
     server: Option<String>,
     _files: Option<TempDir>,
@@ -81,6 +98,8 @@ impl Fixture {
     /// On the server that the environment names.
     pub async fn new(backend: Backend) -> Self {
         let variable = match backend.dialect {
+            _ if backend.path == Path::PgBouncer => return Self::behind_pgbouncer(backend).await,
+            _ if backend.path == Path::Galera => "GALERA_URL",
             Dialect::Postgres => "POSTGRES_URL",
             Dialect::MySql => "MYSQL_URL",
             Dialect::MsSql => "MSSQL_URL",
@@ -91,6 +110,7 @@ impl Fixture {
                 return Self {
                     backend,
                     dialect,
+                    direct_url: url.clone(),
                     url,
                     name: String::new(),
                     server: None,
@@ -100,9 +120,15 @@ impl Fixture {
                 .await;
             }
         };
-        let server = std::env::var(variable)
-            .unwrap_or_else(|_| panic!("{variable} is not set; run scripts/test"));
-        Self::on(backend, &server).await
+        Self::on(backend, &from_environment(variable)).await
+    }
+
+    async fn behind_pgbouncer(backend: Backend) -> Self {
+        let pooler = from_environment("PGBOUNCER_URL");
+        let port = backend.session(&pooler).await.run("select inet_server_port()::text").await;
+        let (host, _) = pooler.rsplit_once(':').unwrap();
+        let fixture = Self::on(backend, &format!("{host}:{}/postgres", port[0])).await;
+        Self { url: with_database(&pooler, &fixture.name), ..fixture }
     }
 
     pub async fn on(backend: Backend, server: &str) -> Self {
@@ -119,6 +145,7 @@ impl Fixture {
         Self {
             backend,
             dialect: backend.dialect,
+            direct_url: url.clone(),
             url,
             name,
             server: Some(server.to_owned()),
@@ -169,7 +196,7 @@ impl Fixture {
     }
 
     pub async fn session(&self) -> Session {
-        self.backend.session(&self.url).await
+        self.backend.session(&self.direct_url).await
     }
 
     pub async fn run(&self, sql: &str) -> Vec<String> {
@@ -257,6 +284,16 @@ impl Fixture {
         .await;
     }
 
+    /// How many sessions of this database are running `sql`.
+    pub async fn running(&self, sql: &str) -> i64 {
+        let count = self.pick(
+            "pg_stat_activity where datname = current_database() and state = 'active' and query",
+            "information_schema.processlist where db = database() and info",
+            "",
+        );
+        self.numbers(&format!("select count(*) from {count} like '{sql}%'")).await[0]
+    }
+
     /// Waits until the server has ended every transaction in this database.
     pub async fn until_no_transaction_is_open(&self) {
         self.until_counted(
@@ -295,6 +332,16 @@ impl Fixture {
         }
         eventually(others, async || session.run(others).await.is_empty()).await;
     }
+}
+
+fn from_environment(variable: &str) -> String {
+    std::env::var(variable).unwrap_or_else(|_| panic!("{variable} is not set; run scripts/test"))
+}
+
+/// `url`, for a user whose password is their name.
+pub fn as_user(url: &str, user: &str) -> String {
+    let (scheme, rest) = url.split_once("://").unwrap();
+    format!("{scheme}://{user}:{user}@{}", rest.split_once('@').unwrap().1)
 }
 
 /// `url`, naming another database.

@@ -7,7 +7,7 @@ use std::cell::Cell;
 use std::time::Duration;
 
 pub use facade::{Db, Result, Setup, Tx};
-pub use fixture::{Backend, Fixture, with_database};
+pub use fixture::{Backend, Fixture, Path, as_user, with_database};
 pub use server::{Cluster, Server};
 use tower_db_retry::{Error, Outcome};
 
