@@ -106,7 +106,8 @@ impl RetryPolicy {
     /// ```
     pub fn decide(&self, request: &impl Request, failure: Failure) -> Result<Duration, Stop> {
         let mut observed = Observed::default();
-        let (facts, config) = (self.facts(request, Some(failure), &mut observed), self.config());
+        let facts = self.facts(request, summary(request), Some(failure), &mut observed);
+        let config = self.config();
         let rule =
             CallState::unpaid(config).match_rule(config, failure, keyword(request), &observed);
         decide(&facts, rule)
@@ -248,14 +249,22 @@ impl RetryPolicy {
             || (!self.call.trusts_service && self.shared.tracker.is_open())
     }
 
+    fn kind(&self, summary: Option<Summary>, observed: &Observed) -> Kind {
+        match summary {
+            _ if observed.is_one_write || self.call.transaction_id.is_some() => Kind::Write,
+            Some(summary) => summary.kind,
+            None => Kind::Opaque,
+        }
+    }
+
     /// Adds to `observed` what the request says.
     fn facts(
         &self,
         request: &impl Request,
+        summary: Option<Summary>,
         failure: Option<Failure>,
         observed: &mut Observed,
     ) -> Facts {
-        let summary = summary(request);
         observed.no_wait |= summary.is_some_and(|summary| summary.no_wait);
         // COMMIT and its kin show that there was a transaction, though we never saw it begin.
         let ends_one = summary.is_some_and(|summary| {
@@ -269,14 +278,9 @@ impl RetryPolicy {
             Some(_) => !observed.unauthorized,
             None => self.config().authorizes(request.sql(), request.dialect()),
         };
-        let kind = match summary {
-            _ if observed.is_one_write || self.call.transaction_id.is_some() => Kind::Write,
-            Some(summary) => summary.kind,
-            None => Kind::Opaque,
-        };
         Facts {
             failure,
-            kind,
+            kind: self.kind(summary, observed),
             in_transaction: was_open || self.is_open(request),
             authorized,
             rows_delivered: observed.rows_delivered,
@@ -407,16 +411,18 @@ impl<R: Request, E: Classify> RetryHooks<R, E> for RetryPolicy {
         let left_word = left_word.is_some_and(|(give_ups, sent)| give_ups.take(sent.call.get()));
         let given_up_below = given_up_below || left_word;
         let failure = observed.guarded.or_else(|| self.config().classify(error, given_up_below));
-        let facts = self.facts(request, failure, &mut observed);
 
+        // Before the facts, or a BEGIN that was turned away would veto its own retry.
+        let summary = summary(request);
         let did_nothing = failure.is_some_and(|failure| match failure.effect {
             Effect::NotSent => true,
-            Effect::Undone => facts.kind != Kind::Opaque,
+            Effect::Undone => self.kind(summary, &observed) != Kind::Opaque,
             Effect::Unknown => false,
         });
         if let Some(announced) = self.call.announced.take().filter(|_| did_nothing) {
             self.shared.tracker.settle(*announced, Sent::DidNothing);
         }
+        let facts = self.facts(request, summary, failure, &mut observed);
         if let Some(envelope) = request.envelope_mut() {
             envelope.retries_made = envelope.retries_made.saturating_add(1);
             envelope.force_read_only |= facts.kind == Kind::Read
