@@ -67,6 +67,8 @@ pub(super) struct Call {
     was_tracked_open: bool,
     /// The service knows for itself whether a transaction is open, so the tracker is not asked.
     pub trusts_service: bool,
+    /// Under tower's `Retry`: the request's `withdrawn` flag is this layer's, not an outer one's.
+    pub can_withdraw: bool,
     /// The call is a `Db`'s, whose errors are always final.
     is_of_db: bool,
     /// Another retry layer is above this one.
@@ -244,7 +246,7 @@ impl RetryPolicy {
             || self.shared.config.transaction_status.as_ref().is_some_and(|is_open| is_open())
     }
 
-    fn is_open(&self, request: &impl Request) -> bool {
+    pub(super) fn is_open(&self, request: &impl Request) -> bool {
         self.is_declared_open(request)
             || (!self.call.trusts_service && self.shared.tracker.is_open())
     }

@@ -16,6 +16,10 @@ impl<R: Request, T, E: Classify> Policy<R, T, E> for RetryPolicy {
 
     fn retry(&mut self, request: &mut R, result: &mut Result<T, E>) -> Option<Self::Future> {
         if request.envelope().is_some_and(|envelope| envelope.is_withdrawn()) {
+            // With no failure here, a layer above withdrew it, and will replace this result.
+            if !self.call.state.has_failed() {
+                return None;
+            }
             self.stop(request, Stop::OpenTransaction);
             let mut error = self.last_error().expect("it was made when the retry was withdrawn");
             self.gave_up(request, &mut error);
@@ -42,6 +46,7 @@ impl<R: Request, T, E: Classify> Policy<R, T, E> for RetryPolicy {
         // Tower sends the request when this future ends, whatever has happened since. So if a
         // transaction opens and stays open, the request becomes one that does nothing.
         let can_withdraw = request.can_be_withdrawn() && self.last_error::<E>().is_some();
+        self.call.can_withdraw = can_withdraw;
         let withdrawn = (request.envelope_mut().filter(|_| can_withdraw))
             .map(|envelope| envelope.withdrawn.insert(Arc::<AtomicBool>::default()).clone());
         let shared = (!self.call.trusts_service).then(|| self.shared.clone());
@@ -58,6 +63,13 @@ impl<R: Request, T, E: Classify> Policy<R, T, E> for RetryPolicy {
 
     fn clone_request(&mut self, request: &R) -> Option<R> {
         if self.call.state.has_failed() {
+            // Tower has awaited readiness since our wait ended, and sends the request next.
+            if let Some(withdrawn) = request.envelope().and_then(|sent| sent.withdrawn.as_ref())
+                && self.call.can_withdraw
+                && self.is_open(request)
+            {
+                withdrawn.store(true, Relaxed);
+            }
             self.begin_retry(request);
         } else {
             // Tower calls this on the service's own policy before a first attempt, and then clones

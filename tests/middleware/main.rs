@@ -10,5 +10,6 @@ mod schedules;
 mod scope;
 mod stacking;
 mod support;
+mod towers_wait;
 mod tracker;
 mod vetoes;
