@@ -117,7 +117,7 @@ impl ConnectPolicy {
             (u32::MAX, failure.server_wait())
         } else {
             // The server answered, so the breaker does not pace this.
-            let most = if failure.is_refused_password() { RETRIES_OF_A_PASSWORD } else { u32::MAX };
+            let most = if may_be_a_password(failure) { RETRIES_OF_A_PASSWORD } else { u32::MAX };
             (most, PACE.wait(retries_made, previous, rng))
         };
         let keeps_breaking_connections = false;
@@ -129,6 +129,11 @@ impl ConnectPolicy {
             time_left,
         })
     }
+}
+
+/// PgBouncer has one code for every refusal, so any of them may be of a password.
+fn may_be_a_password(failure: Failure) -> bool {
+    failure.is_refused_password() || failure.has_sqlstate("08P01")
 }
 
 impl Default for ConnectPolicy {

@@ -5,6 +5,8 @@ mod codes;
 mod composing;
 mod connecting;
 mod errors;
+#[cfg(feature = "db")]
+mod logins;
 mod logs;
 mod schedules;
 mod scope;
