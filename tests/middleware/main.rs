@@ -1,5 +1,7 @@
 //! The retry layers and policies, over scripted services and on paused time.
 
+#[cfg(feature = "db")]
+mod breaker;
 mod budget;
 mod codes;
 mod composing;

@@ -184,3 +184,23 @@ async fn a_call_in_flight_keeps_its_rules_and_the_next_gets_the_new_ones() {
         assert_eq!(mock.gaps(), [15, 15, 5, 75]);
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn the_built_in_rules_respect_nowait_and_a_written_rule_overrides_it() {
+    let busy = tower_db_retry::Failure::from(tower_db_retry::Code::postgres("55P03"));
+    for (rules, sql, failure, calls) in [
+        ("", "select * from jobs for update nowait", busy, 1),
+        ("", "select * from jobs for update", busy, 2),
+        ("", "select 'nowait' from jobs for update", busy, 2),
+        ("", "select * from jobs for update nowait", DEADLOCK, 2),
+        ("lock_timeout:1", "select * from jobs for update nowait", busy, 2),
+    ] {
+        for driver in both!(rules) {
+            let (stored, own) = (Mock::new([failure]), Mock::new([failure]));
+            driver.over(stored.clone()).oneshot(pg(sql)).await.ok();
+            let query = Query(tower_db_retry::Dialect::Postgres, Some(sql));
+            driver.over(own.clone()).oneshot(query).await.ok();
+            assert_eq!((stored.calls(), own.calls()), (calls, calls), "{rules:?} {sql}");
+        }
+    }
+}

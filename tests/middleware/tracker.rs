@@ -223,3 +223,46 @@ async fn work_in_a_declared_sql_server_transaction_leaves_none_open() {
     let work = Statement::new(MsSql, "delete from t").inside_transaction();
     after(&[(work, Reply::Done)], false).await;
 }
+
+#[tokio::test(start_paused = true)]
+async fn one_clone_cannot_close_what_another_has_open() {
+    for (dialect, opener, closer) in [
+        (Postgres, "begin", "commit"),
+        (Postgres, "begin", "rollback"),
+        (MySql, "set autocommit = 0", "set autocommit = 1"),
+        (MySql, "call p()", "commit"),
+        (Sqlite, "savepoint s", "release s"),
+        (MsSql, "begin tran", "rollback"),
+    ] {
+        for driver in both!(EVERYTHING) {
+            let mock = Mock::always(Reply::Done);
+            let service = driver.over(mock.clone());
+            let (mut first, mut second) = (service.clone(), service.clone());
+            let send = async |clone: &mut Stack, sql| {
+                clone.oneshot(Statement::new(dialect, sql)).await.unwrap();
+                vetoes(&service, &mock, read()).await
+            };
+            assert!(send(&mut first, opener).await);
+            assert!(send(&mut second, closer).await, "{closer}");
+            assert!(send(&mut service.clone(), closer).await, "{closer}");
+            assert!(send(&mut second, opener).await);
+            assert!(send(&mut first, closer).await, "{closer}");
+            assert!(send(&mut first, closer).await, "{closer} again");
+            assert!(!send(&mut second, closer).await, "{closer}");
+        }
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn what_a_dropped_clone_left_open_stays_open_until_another_ends_it() {
+    for driver in both!(EVERYTHING) {
+        let mock = Mock::always(Reply::Done);
+        let mut service = driver.over(mock.clone());
+        service.clone().oneshot(pg("begin")).await.unwrap();
+        // A clone with a transaction of its own ends that one first.
+        for (sql, is_open) in [("begin", true), ("commit", true), ("commit", false)] {
+            (&mut service).oneshot(pg(sql)).await.unwrap();
+            assert_eq!(vetoes(&service, &mock, read()).await, is_open);
+        }
+    }
+}

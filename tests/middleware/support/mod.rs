@@ -7,7 +7,7 @@ pub use log::Log;
 pub use mock::{Mock, Reply};
 use tower::util::BoxCloneSyncService;
 use tower::{BoxError, Layer, ServiceExt};
-use tower_db_retry::{Code, Dialect, Effect, Failure, Reason, Request, Statement};
+use tower_db_retry::{Classify, Code, Dialect, Effect, Failure, Reason, Request, Statement};
 
 pub const LOST: Failure = Failure::new(Reason::Connection, Effect::Unknown);
 pub const REFUSED: Failure = Failure::new(Reason::Connection, Effect::NotSent);
@@ -43,14 +43,18 @@ pub enum Driver {
 }
 
 impl Driver {
-    pub fn over<R: Request + Send + 'static, S>(&self, inner: S) -> Stack<R>
+    pub fn over<R, S>(&self, inner: S) -> BoxCloneSyncService<R, (), S::Error>
     where
-        S: tower::Service<R, Response = (), Error = BoxError> + Clone + Send + Sync + 'static,
+        R: Request + Send + 'static,
+        S: tower::Service<R, Response = ()> + Clone + Send + Sync + 'static,
+        S::Error: Classify + Send,
         S::Future: Send,
     {
         match self {
-            Self::Ours(layer) => Stack::new(layer.layer(inner)),
-            Self::Towers(policy) => Stack::new(tower::retry::Retry::new(policy.clone(), inner)),
+            Self::Ours(layer) => BoxCloneSyncService::new(layer.layer(inner)),
+            Self::Towers(policy) => {
+                BoxCloneSyncService::new(tower::retry::Retry::new(policy.clone(), inner))
+            }
         }
     }
 
