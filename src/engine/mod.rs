@@ -114,7 +114,7 @@ pub(crate) fn assumed(dialect: Dialect) -> Arc<dyn Engine> {
         Dialect::Postgres => Arc::new(postgres::Postgres::default()),
         Dialect::MySql => Arc::new(mysql::MySql::default()),
         Dialect::Sqlite => Arc::new(sqlite::Sqlite),
-        Dialect::MsSql => Arc::new(mssql::MsSql),
+        Dialect::MsSql => Arc::new(mssql::MsSql::default()),
     }
 }
 
@@ -123,7 +123,7 @@ pub(crate) fn ledger(dialect: Dialect) -> &'static dyn LedgerSql {
         Dialect::Postgres => &postgres::Ledger,
         Dialect::MySql => &mysql::Ledger,
         Dialect::Sqlite => &sqlite::Sqlite,
-        Dialect::MsSql => &mssql::MsSql,
+        Dialect::MsSql => &mssql::Ledger,
     }
 }
 

@@ -1,24 +1,54 @@
 //! SQL Server and Azure SQL.
 
+use std::sync::OnceLock;
+
 use async_trait::async_trait;
 
 use super::ledger::{SlotRow, columns, without_schema};
 use super::sessions::check_setting_name;
 use super::transactions::{BeginText, is_undone, then};
 use super::{
-    Ask, Begin, Begun, Cleaned, Cleaning, Engine, Isolation, LedgerSql, Residue, Server, Sessions,
+    Ask, Begin, Cleaned, Cleaning, Engine, Isolation, LedgerSql, Residue, Server, Sessions,
     TextRows, Transactions, unless_rejected, value,
 };
-use crate::failure::{Code, Effect, Error, Failure, Outcome, Reason};
+use crate::failure::{Code, Effect, Error, ErrorKind, Failure, Outcome, Reason};
 
 /// Whether any module in this database could change a session past its own end. One whose text is
-/// hidden from us counts.
+/// hidden from us counts. So does any, if it could call one that we cannot see at all.
 const CAN_CHANGE_SESSIONS: &str = "SELECT COUNT(*) FROM sys.sql_modules WHERE definition IS NULL \
+    OR ISNULL(HAS_PERMS_BY_NAME(QUOTENAME(DB_NAME()), 'DATABASE', 'VIEW DEFINITION'), 0) = 0 \
     OR LOWER(definition) LIKE '%sp[_]set[_]session[_]context%' OR LOWER(definition) LIKE '%set%context[_]info%' \
     OR LOWER(definition) LIKE '%sp[_]getapplock%session%' OR LOWER(definition) LIKE '%open%symmetric%key%' \
     OR definition LIKE '%##%'";
 
-pub(super) struct MsSql;
+/// In bytes. `CONVERT` would cut a longer value short, with no error.
+const LONGEST_SETTING: usize = 8000;
+
+#[derive(Default)]
+pub(super) struct MsSql {
+    /// Each connection has its own engine, and is closed if a caller changes the level.
+    usual_level: OnceLock<&'static str>,
+}
+
+pub(super) struct Ledger;
+
+impl MsSql {
+    async fn usual_level(&self, session: &mut dyn Ask) -> Result<&'static str, Error> {
+        if let Some(level) = self.usual_level.get() {
+            return Ok(level);
+        }
+        let sql = "SELECT CAST(transaction_isolation_level AS varchar(1)) \
+                   FROM sys.dm_exec_sessions WHERE session_id = @@SPID";
+        let level = match value(&session.ask(sql).await?, 0) {
+            Some("1") => "READ UNCOMMITTED",
+            Some("3") => "REPEATABLE READ",
+            Some("4") => "SERIALIZABLE",
+            Some("5") => "SNAPSHOT",
+            _ => "READ COMMITTED",
+        };
+        Ok(self.usual_level.get_or_init(|| level))
+    }
+}
 
 impl Engine for MsSql {
     fn server(&self) -> &Server {
@@ -28,41 +58,36 @@ impl Engine for MsSql {
 
 #[async_trait]
 impl Transactions for MsSql {
-    async fn begin(&self, _: &mut dyn Ask, begin: &Begin<'_>) -> Result<BeginText, Error> {
-        let level = begin.mode.isolation.map(|level| match level {
-            Isolation::Snapshot => "ISOLATION LEVEL SNAPSHOT",
-            level => level.sql(),
-        });
-        let open = match level {
-            // The level outlasts the transaction, so read the one to go back to.
-            Some(level) => format!(
-                "SELECT CAST(transaction_isolation_level AS varchar(1)) FROM sys.dm_exec_sessions \
-                 WHERE session_id = @@SPID; SET TRANSACTION {level}; BEGIN TRANSACTION"
-            ),
-            None => "BEGIN TRANSACTION".into(),
-        };
-        let (mut then, mut undo) = (begin.writes.to_vec(), Vec::new());
+    async fn begin(&self, session: &mut dyn Ask, begin: &Begin<'_>) -> Result<BeginText, Error> {
+        let (mut open, mut undo) = (String::from("BEGIN TRANSACTION"), Vec::new());
+        if let Some(level) = begin.mode.isolation {
+            let level = match level {
+                Isolation::Snapshot => "ISOLATION LEVEL SNAPSHOT",
+                level => level.sql(),
+            };
+            open = format!("SET TRANSACTION {level}; {open}");
+            // The level outlasts the transaction, and a batch that fails after setting it.
+            let usual = self.usual_level(session).await?;
+            undo.push(format!("SET TRANSACTION ISOLATION LEVEL {usual}"));
+        }
+        let mut then = begin.writes.to_vec();
+        if !then.is_empty() {
+            // The batch would go on after a failed BEGIN, and store a key without its work.
+            then.insert(0, "IF @@TRANCOUNT = 0 RETURN".into());
+        }
         for (index, (name, value)) in begin.settings.iter().enumerate() {
             check_setting_name(name)?;
             let units: Vec<u8> = value.encode_utf16().flat_map(u16::to_le_bytes).collect();
+            if units.len() > LONGEST_SETTING {
+                let message = "SQL Server keeps at most 4,000 characters of a setting's value";
+                return Err(Error::refused(ErrorKind::Misuse, message));
+            }
             let set = format!("EXEC sys.sp_set_session_context N'{name}',");
             let (variable, value) = (format!("@db_retry_{index}"), hex::encode(units));
             then.push(format!("DECLARE {variable} nvarchar(4000) = CONVERT(nvarchar(4000), 0x{value}); {set} {variable}"));
             undo.push(format!("{set} NULL"));
         }
         Ok(BeginText { open, then, undo })
-    }
-
-    fn begun(&self, begin: &Begin<'_>, rows: TextRows) -> Begun {
-        let level = match value(&rows, 0) {
-            Some("1") => "READ UNCOMMITTED",
-            Some("3") => "REPEATABLE READ",
-            Some("4") => "SERIALIZABLE",
-            Some("5") => "SNAPSHOT",
-            _ => "READ COMMITTED",
-        };
-        let undo = begin.mode.isolation.map(|_| format!("SET TRANSACTION ISOLATION LEVEL {level}"));
-        Begun { undo, ..Begun::default() }
     }
 
     /// A batch goes on after most errors.
@@ -128,7 +153,7 @@ impl Sessions for MsSql {
     }
 }
 
-impl LedgerSql for MsSql {
+impl LedgerSql for Ledger {
     /// Two processes that start together can both find it missing, and one gets 2714.
     fn ddl(&self, table: &str) -> String {
         let (columns, name) = (columns("VARBINARY(32)", "VARBINARY(MAX)"), without_schema(table));

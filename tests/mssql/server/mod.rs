@@ -3,16 +3,18 @@
 mod engine;
 pub mod wire;
 
-use std::collections::VecDeque;
+use std::collections::{HashMap, VecDeque};
 use std::iter::repeat_n;
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 
 use tokio::net::{TcpListener, TcpStream};
+use tokio::sync::{Notify, oneshot};
 use tokio::task::JoinSet;
 
 use crate::support::skip;
-use engine::{Row, Session};
+use engine::{Database, LEDGER, Session};
+pub use engine::{Procedure, Visible};
 use wire::{DONE_COUNT, DONE_ERROR, DONE_MORE, Login, Reply};
 
 pub const PASSWORD: &str = "hunter2";
@@ -68,7 +70,12 @@ pub struct State {
     pub logins: Vec<Login>,
     pub implicit_transactions: bool,
     statements: Vec<String>,
-    stored: Vec<Row>,
+    pub database: Database,
+    /// The ledger rows that each session holds, by the number of its login.
+    locks: HashMap<usize, Vec<String>>,
+    locks_changed: Arc<Notify>,
+    blocked: Arc<Notify>,
+    delayed_commit: Option<oneshot::Receiver<()>>,
     faults: Vec<(&'static str, Fault)>,
     login_faults: VecDeque<LoginFault>,
 }
@@ -112,6 +119,40 @@ impl Server {
         self.state().login_faults.extend(repeat_n(fault, times));
     }
 
+    /// Cuts the client off at its next COMMIT, and keeps that session open. Send to have the COMMIT
+    /// arrive after all, or drop the sender to end the session without it.
+    pub fn delay_commit(&self) -> oneshot::Sender<()> {
+        let (arrive, delayed) = oneshot::channel();
+        self.state().delayed_commit = Some(delayed);
+        arrive
+    }
+
+    /// Ends when a batch has had to wait for another session's lock.
+    pub async fn blocked(&self) {
+        let blocked = self.state().blocked.clone();
+        blocked.notified().await;
+    }
+
+    /// Ends when no session holds a lock.
+    pub async fn unlocked(&self) {
+        until(&self.state, |state| state.locks.values().all(Vec::is_empty)).await;
+    }
+
+    /// Each committed slot's last transaction and whether it is fenced, oldest first.
+    pub fn slots(&self) -> Vec<(Option<u64>, bool)> {
+        let state = self.state();
+        let mut slots: Vec<&Vec<String>> = Vec::new();
+        for (_, row) in state.database.rows.iter().filter(|row| row.0 == LEDGER && row.1[1] == "2")
+        {
+            match slots.iter_mut().find(|slot| slot[0] == row[0]) {
+                Some(slot) => *slot = row,
+                None => slots.push(row),
+            }
+        }
+        let number = |hex: &str| u64::from_str_radix(hex.strip_prefix("0x")?, 16).ok();
+        slots.iter().map(|slot| (number(&slot[3]), slot[4] != wire::NULL)).collect()
+    }
+
     pub fn logins(&self) -> usize {
         self.state().logins.len()
     }
@@ -124,19 +165,46 @@ impl Server {
     /// What is committed in `t`.
     pub fn stored(&self) -> Vec<i32> {
         let state = self.state();
-        let rows = state.stored.iter().filter(|row| row.0 == "t");
+        let rows = state.database.rows.iter().filter(|row| row.0 == "t");
         rows.map(|row| row.1[0].parse().unwrap()).collect()
     }
 }
 
 async fn serve(mut socket: TcpStream, state: Arc<Mutex<State>>) -> Option<()> {
-    log_in(&mut socket, &state).await?;
+    let id = log_in(&mut socket, &state).await?;
+    answer(socket, &state, id).await;
+    state.lock().unwrap().set_locks(id, Vec::new());
+    None
+}
+
+async fn until(state: &Mutex<State>, is_met: impl Fn(&State) -> bool) {
+    let locks_changed = state.lock().unwrap().locks_changed.clone();
+    loop {
+        let changed = locks_changed.notified();
+        if is_met(&state.lock().unwrap()) {
+            return;
+        }
+        changed.await;
+    }
+}
+
+async fn answer(mut socket: TcpStream, state: &Mutex<State>, id: usize) -> Option<()> {
     let mut session = Session::default();
     session.implicit_transactions = state.lock().unwrap().implicit_transactions;
     loop {
         let (kind, payload) = wire::read(&mut socket).await?;
         let sql = wire::sql(kind, &payload).to_lowercase();
+        assert!(kind == wire::BATCH || !sql.starts_with("begin tran"), "this would be error 266");
+        let delayed = state.lock().unwrap().delayed_commit.take_if(|_| sql.ends_with("commit"));
+        if let Some(delayed) = delayed {
+            drop(socket);
+            delayed.await.ok()?;
+            state.lock().unwrap().run_batch(&mut session, &sql);
+            return None;
+        }
+        until(state, |state| state.may_run(id, &sql)).await;
         let (reply, fault) = state.lock().unwrap().run_batch(&mut session, &sql);
+        state.lock().unwrap().set_locks(id, session.locks());
         match fault {
             Some(Fault::CutBefore | Fault::CutAfter) => return None,
             Some(Fault::Silence) => skip(Duration::from_secs(60)),
@@ -148,13 +216,15 @@ async fn serve(mut socket: TcpStream, state: Arc<Mutex<State>>) -> Option<()> {
     }
 }
 
-async fn log_in(socket: &mut TcpStream, state: &Mutex<State>) -> Option<()> {
+/// Gives the number of the login.
+async fn log_in(socket: &mut TcpStream, state: &Mutex<State>) -> Option<usize> {
     wire::read(socket).await?;
     wire::write(socket, wire::REPLY, &wire::prelogin(wire::NO_ENCRYPTION)).await?;
     let login = Login::parse(&wire::read(socket).await?.1);
     let bad_password = (!login.password.starts_with(PASSWORD)).then_some(LoginFault::Error(18456));
     let fault = bad_password.or_else(|| state.lock().unwrap().login_faults.pop_front());
     state.lock().unwrap().logins.push(login);
+    let id = state.lock().unwrap().logins.len();
 
     let mut reply = Reply::default();
     match fault {
@@ -176,20 +246,44 @@ async fn log_in(socket: &mut TcpStream, state: &Mutex<State>) -> Option<()> {
         wire::read(socket).await;
         skip(Duration::from_secs(1));
     }
-    fault.is_none().then_some(())
+    fault.is_none().then_some(id)
 }
 
 impl State {
+    /// A batch waits whole for the ledger rows that it names, where a real server waits row by row.
+    fn may_run(&self, id: usize, batch: &str) -> bool {
+        let others = self.locks.iter().filter(|(holder, _)| **holder != id);
+        let is_blocked = others.flat_map(|(_, rows)| rows).any(|row| batch.contains(row));
+        if is_blocked {
+            self.blocked.notify_one();
+        }
+        !is_blocked
+    }
+
+    fn set_locks(&mut self, id: usize, rows: Vec<String>) {
+        self.locks.insert(id, rows);
+        self.locks_changed.notify_waiters();
+    }
+
     /// Also gives the fault that ended the batch early.
     fn run_batch(&mut self, session: &mut Session, batch: &str) -> (Reply, Option<Fault>) {
         let mut reply = Reply::default();
         let mut statements =
             batch.split(';').map(str::trim).filter(|sql| !sql.is_empty()).peekable();
         while let Some(sql) = statements.next() {
+            let Some(sql) = session.decide(sql) else {
+                session.last = (0, 0);
+                reply.done(if statements.peek().is_some() { DONE_MORE } else { 0 }, 0);
+                continue;
+            };
+            if sql == "return" {
+                reply.done(0, 0);
+                break;
+            }
             self.statements.push(sql.to_owned());
             let scripted = self.faults.iter().position(|(start, _)| sql.starts_with(start));
             let fault = scripted.map(|at| self.faults.remove(at).1);
-            let mut run = || session.run(sql, &mut self.stored, &mut reply);
+            let mut run = || session.run(sql, &mut self.database, &mut reply);
             let result = match fault {
                 None | Some(Fault::CutAfter | Fault::Silence) => run(),
                 Some(Fault::KilledAfter(_) | Fault::NoDone | Fault::Info(..)) => run(),
@@ -205,6 +299,7 @@ impl State {
                     Ok(1)
                 }
             };
+            session.last = (result.unwrap_or(0), result.err().unwrap_or(0));
             if let Err(number) = result {
                 let severity = if let Some(Fault::Fatal(_)) = fault { 20 } else { 16 };
                 let procedure = if let Some(Fault::InTrigger(_)) = fault { "audit" } else { "" };

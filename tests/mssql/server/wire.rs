@@ -3,6 +3,8 @@
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 
+/// Stands for NULL among values that are text.
+pub const NULL: &str = "null";
 pub const BATCH: u8 = 1;
 pub const REPLY: u8 = 4;
 pub const PRELOGIN: u8 = 0x12;
@@ -153,8 +155,12 @@ impl Reply {
         }
         for row in rows {
             self.0.push(0xd1);
-            for value in row.iter().map(|value| encode(value)) {
-                self.0.extend([&short(value.len())[..], &value].concat());
+            for value in row {
+                let text = encode(value);
+                self.0.extend(match &**value {
+                    NULL => vec![0xff, 0xff],
+                    _ => [&short(text.len())[..], &text].concat(),
+                });
             }
         }
     }
