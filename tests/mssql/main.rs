@@ -8,6 +8,7 @@ mod ledger;
 mod logins;
 mod secrets;
 mod server;
+mod service;
 mod sessions;
 mod statements;
 mod support;

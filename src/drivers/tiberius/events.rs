@@ -53,8 +53,8 @@ impl Subscriber for Listener {
         event.record(&mut |_: &Field, text: &dyn Debug| {
             let _ = ENDING.try_with(|ending| match *event.metadata().level() {
                 Level::TRACE => {
-                    if let Some(status) = done_status(text) {
-                        ending.update(|ending| ending.after_done(status));
+                    if let Some((status, count)) = read_done(text) {
+                        ending.update(|ending| ending.after_done(status, count));
                     }
                 }
                 // The server chooses this text, so it must never be read as a DONE.
@@ -77,12 +77,13 @@ impl Subscriber for Listener {
     fn exit(&self, _: &Id) {}
 }
 
-/// Reads `Done with status BitFlags<DoneStatus>(0b10001, More | Count)`.
-fn done_status(text: &dyn Debug) -> Option<u16> {
+/// Reads `Done with status BitFlags<DoneStatus>(0b10001, More | Count) (2 rows left)`.
+fn read_done(text: &dyn Debug) -> Option<(u16, u64)> {
     let mut done = DoneText(String::new());
     write!(done, "{text:?}").ok()?;
     let bits = done.0.split_once("(0b")?.1.split([',', ')']).next()?;
-    u16::from_str_radix(bits, 2).ok()
+    let count = done.0.split_once(") (").and_then(|(_, rest)| rest.split(' ').next()?.parse().ok());
+    Some((u16::from_str_radix(bits, 2).ok()?, count.unwrap_or(0)))
 }
 
 /// Refuses any other text at its first word, so that no row is ever formatted.

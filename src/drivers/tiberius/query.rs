@@ -83,13 +83,23 @@ impl Operation<MsSql> for Query<'_> {
     }
 
     async fn run(&self, connection: &mut Connection, _: bool) -> Result<Vec<Row>, Error> {
+        Ok(self.rows_and_count(connection).await?.0)
+    }
+}
+
+impl Query<'_> {
+    async fn rows_and_count(
+        &self,
+        connection: &mut Connection,
+    ) -> Result<(Vec<Row>, Option<u64>), Error> {
         let Self(text, params) = self;
         let request = listen(async {
             let Some(params) = params else { return batch(connection, text.sql).await };
             connection.query(text.sql, params).await?.into_row_stream().try_collect().await
         });
         let (rows, ending) = request.await;
-        ending.confirm(rows.map_err(|error| text.failed(error)), connection).await
+        let rows = ending.confirm(rows.map_err(|error| text.failed(error)), connection).await?;
+        Ok((rows, ending.last_count))
     }
 }
 
@@ -122,15 +132,22 @@ impl StatementDriver for MsSql {
         let (text, summary) =
             (Text { sql: statement.text(), autocommit: true }, statement.summary());
         let changes_rows = summary.is_some_and(|summary| summary.changes_rows);
-        if changes_rows && !text.sql.to_ascii_lowercase().contains("output") {
+        if changes_rows && !may_have_output_clause(text.sql) {
             let counts = Execute(text, &params).run(connection, false).await?;
             return Ok(Reply { rows: Vec::new(), rows_affected: counts.total() });
         }
         // A transaction or a setting made through `sp_executesql` would end with it.
-        let rows =
-            Query(text, (!params.is_empty()).then_some(&params)).run(connection, false).await?;
-        Ok(Reply { rows_affected: if changes_rows { rows.len() as u64 } else { 0 }, rows })
+        let query = Query(text, (!params.is_empty()).then_some(&params));
+        let (rows, count) = query.rows_and_count(connection).await?;
+        // `OUTPUT .. INTO` gives no rows, and nor does the word in a string.
+        let count = if rows.is_empty() { count.unwrap_or(0) } else { rows.len() as u64 };
+        Ok(Reply { rows_affected: if changes_rows { count } else { 0 }, rows })
     }
+}
+
+fn may_have_output_clause(sql: &str) -> bool {
+    let mut words = sql.split(|letter: char| !letter.is_ascii_alphabetic() && letter != '_');
+    words.any(|word| word.eq_ignore_ascii_case("output"))
 }
 
 fn parameter(value: &Value) -> &dyn ToSql {

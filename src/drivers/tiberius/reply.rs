@@ -7,6 +7,7 @@ use crate::failure::{Code, Effect, Error, Failure, Reason};
 
 const DONE_MORE: u16 = 0x1;
 const DONE_ERROR: u16 = 0x2;
+const DONE_COUNT: u16 = 0x10;
 const DONE_ATTENTION: u16 = 0x20;
 const DONE_SRVERROR: u16 = 0x100;
 
@@ -19,11 +20,19 @@ pub(super) struct Ending {
     last_status: Option<u16>,
     all_statuses: u16,
     not_hardened: bool,
+    /// A statement's own count comes after those of its triggers.
+    pub last_count: Option<u64>,
 }
 
 impl Ending {
-    pub fn after_done(self, status: u16) -> Self {
-        Self { last_status: Some(status), all_statuses: self.all_statuses | status, ..self }
+    pub fn after_done(self, status: u16, count: u64) -> Self {
+        let last_count = (status & DONE_COUNT != 0).then_some(count).or(self.last_count);
+        Self {
+            last_status: Some(status),
+            all_statuses: self.all_statuses | status,
+            last_count,
+            ..self
+        }
     }
 
     pub fn after_info(self, message: &str) -> Self {
