@@ -8,6 +8,7 @@ use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::SeqCst};
 use std::{iter, mem};
 
 use crate::config::Config;
+use crate::telemetry::{LayerCall, PoolMetrics};
 
 tokio::task_local! {
     static CONTEXT: Context;
@@ -20,6 +21,10 @@ struct Context {
     in_transaction_scope: RefCell<bool>,
     /// A retry layer below the one that is polling has given up.
     gave_up: Cell<bool>,
+    /// Lent by the retry layer that is polling.
+    layer_call: RefCell<LayerCall>,
+    /// The pool that is logging in, or whose `Db` is deciding on a retry.
+    pool: RefCell<Option<Arc<PoolMetrics>>>,
 }
 
 /// One HTTP request.
@@ -124,30 +129,66 @@ pub(crate) fn watch_for_give_up<T>(poll: impl FnOnce() -> T) -> (T, bool) {
     })
 }
 
+/// Lends `call` to the services that `poll` reaches, unless a layer above has lent the same one.
+#[inline]
+pub(crate) fn in_layer_call<T>(call: &mut LayerCall, poll: impl FnOnce() -> T) -> T {
+    with_context(|context| {
+        let is_lent = context.layer_call.borrow().is_same_call(call);
+        let _swapped = (!is_lent).then(|| Swapped::new(&context.layer_call, call));
+        poll()
+    })
+}
+
+pub(crate) fn with_layer_call<T>(work: impl FnOnce(&mut LayerCall) -> Option<T>) -> Option<T> {
+    CONTEXT.try_with(|context| work(&mut context.layer_call.borrow_mut())).ok()?
+}
+
+/// The pool that an event is about.
+pub(crate) fn pool() -> Option<Arc<PoolMetrics>> {
+    let pool = CONTEXT.try_with(|context| context.pool.borrow().clone()).ok()?;
+    pool.or_else(|| with_layer_call(|call| call.pool()))
+}
+
+pub(crate) fn for_pool<T>(pool: &Arc<PoolMetrics>, work: impl FnOnce() -> T) -> T {
+    let mut pool = Some(pool.clone());
+    with_context(|context| {
+        let _swapped = Swapped::new(&context.pool, &mut pool);
+        work()
+    })
+}
+
 /// Puts `value` in `field` during each poll of `work`.
 async fn scoped<T, F: Future>(
     field: fn(&Context) -> &RefCell<T>,
     mut value: T,
     work: F,
 ) -> F::Output {
-    /// Swaps back after a panic too.
-    struct Swapped<'a, T>(&'a RefCell<T>, &'a mut T);
-
-    impl<T> Drop for Swapped<'_, T> {
-        fn drop(&mut self) {
-            mem::swap(&mut *self.0.borrow_mut(), self.1);
-        }
-    }
-
     let mut work = pin!(work);
     poll_fn(|cx| {
         with_context(|context| {
-            mem::swap(&mut *field(context).borrow_mut(), &mut value);
-            let _swapped = Swapped(field(context), &mut value);
+            let _swapped = Swapped::new(field(context), &mut value);
             work.as_mut().poll(cx)
         })
     })
     .await
+}
+
+/// Swaps back after a panic too.
+struct Swapped<'a, T>(&'a RefCell<T>, &'a mut T);
+
+impl<'a, T> Swapped<'a, T> {
+    #[inline]
+    fn new(field: &'a RefCell<T>, value: &'a mut T) -> Self {
+        mem::swap(&mut *field.borrow_mut(), value);
+        Self(field, value)
+    }
+}
+
+impl<T> Drop for Swapped<'_, T> {
+    #[inline]
+    fn drop(&mut self) {
+        mem::swap(&mut *self.0.borrow_mut(), self.1);
+    }
 }
 
 #[inline]

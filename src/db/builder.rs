@@ -46,6 +46,7 @@ pub struct DbBuilder<D: Driver> {
     config: Config,
     settings: LiveSettings,
     limits: Limits,
+    pool_name: Option<Arc<str>>,
     connect_timeout: Option<Duration>,
     outage_timeout: Duration,
     check_timeout: Duration,
@@ -66,6 +67,7 @@ impl<D: Driver> DbBuilder<D> {
             config: Config::default(),
             settings: LiveSettings::new(Settings::default()),
             limits: Limits::default(),
+            pool_name: None,
             connect_timeout: None,
             outage_timeout: Duration::from_secs(20),
             check_timeout: Duration::from_secs(30),
@@ -90,6 +92,12 @@ impl<D: Driver> DbBuilder<D> {
     policy_options!(statements, limits, query_timeout);
     pool_options!();
     connection_options!();
+
+    /// Names the pool in metrics, spans and events, so that a primary and a replica do not add up.
+    /// The default is `host:port/database`, or a SQLite file's path.
+    pub fn pool_name(self, name: impl Into<Arc<str>>) -> Self {
+        Self { pool_name: Some(name.into()), ..self }
+    }
 
     /// The limit on a login to one host, or on a ping. The default is `loginTimeout` if that is set, else 5 s.
     pub fn connect_timeout(self, limit: Duration) -> Self {
@@ -193,9 +201,11 @@ impl<D: Driver> DbBuilder<D> {
         let hosts = hosts.into_iter().map(&mut self.adjust_options).collect();
         let mut connector = Connector::from_parts(hosts, target, &self.hooks);
         connector.connect_timeout = self.connect_timeout;
-        let address = D::address(&connector.first_host().options);
+        let endpoint = connector.endpoint();
         let logins = DbLogins::new(connector, self.settings.clone(), self.outage_timeout);
-        self.build(Source::Own(Arc::new(logins)), address)
+        let db = self.build(Source::Own(Arc::new(logins)))?;
+        db.shared.pool.metrics.locate(|| endpoint);
+        Ok(db)
     }
 
     /// For a pool that connects by itself.
@@ -209,18 +219,17 @@ impl<D: Driver> DbBuilder<D> {
             return Err(Error::refused(ErrorKind::Config, message));
         }
         let source = Source::foreign(pool);
-        self.build(source, None)
+        self.build(source)
     }
 
-    fn build(self, source: Source<D>, address: Option<String>) -> Result<Db<D>, Error> {
+    fn build(self, source: Source<D>) -> Result<Db<D>, Error> {
         self.limits.validate()?;
         self.ledger.as_ref().map(Ledger::validate).transpose()?;
         let layers = self.layers.into_iter().map(|make| make()).collect();
         let config = Config { live: Some(self.settings), layers, ..self.config };
         let shared = Shared {
             policy: RetryPolicy::from_config(config.with_default_budget()),
-            pool: Pool::new(source, self.limits),
-            address,
+            pool: Pool::new(source, self.limits, self.pool_name),
             in_flight: InFlight::new(
                 self.limits.max_connections.saturating_add(self.limits.max_waiters),
             ),

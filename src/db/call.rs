@@ -20,7 +20,7 @@ use crate::policy::{RetryHooks, RetryPolicy, Verdict};
 use crate::request::{Envelope, Request, Setting};
 use crate::service::Driver;
 use crate::sql::Summary;
-use crate::telemetry::{self, Observer};
+use crate::telemetry::{self, Observer, PoolMetrics};
 
 pub(super) struct Call<'a, D: Driver> {
     pub db: &'a Arc<Shared<D>>,
@@ -41,6 +41,7 @@ pub(super) struct Retries<'a> {
     policy: RetryPolicy,
     request: StandIn<'a>,
     write: CountedWrite,
+    metrics: &'a Arc<PoolMetrics>,
 }
 
 /// The request that the policy sees. The work itself borrows from the caller.
@@ -82,6 +83,20 @@ impl<'a, D: Driver> Call<'a, D> {
         statement: Option<(&'a str, &'a Summary)>,
         may_write: bool,
     ) -> (Result<Self, Error>, Retries<'a>) {
+        Self::admit_as(db, statement, may_write, true)
+    }
+
+    /// We never see what runs on a raw connection, so it gets no span or duration.
+    pub fn admit_raw(db: &'a Db<D>) -> (Result<Self, Error>, Retries<'a>) {
+        Self::admit_as(db, None, true, false)
+    }
+
+    fn admit_as(
+        db: &'a Db<D>,
+        statement: Option<(&'a str, &'a Summary)>,
+        may_write: bool,
+        is_observed: bool,
+    ) -> (Result<Self, Error>, Retries<'a>) {
         let (shared, handle) = (&db.shared, db.handle.as_deref());
         let envelope = handle.map(|handle| handle.envelope.clone()).unwrap_or_default();
         let mut request = StandIn { dialect: D::DIALECT, statement, handle, envelope };
@@ -92,31 +107,32 @@ impl<'a, D: Driver> Call<'a, D> {
         if may_write {
             write.add_to_surroundings(request.envelope.route.as_deref());
         }
-        let call =
-            refuse_own_body(shared).and_then(|()| shared.in_flight.admit()).map(|admitted| {
-                let (narrowed, sql) = (policy.narrowed_config(), statement.map(|(sql, _)| sql));
-                let request_id = handle.and_then(|handle| handle.request_id.clone());
-                let request_id = request_id.or_else(|| policy.route()?.request_id.clone());
-                let is_disabled = narrowed.as_deref().is_some_and(Config::disables_retries);
-                Self {
-                    db: shared,
-                    waits_for_server: !is_disabled,
-                    narrowed,
-                    settings: request.envelope.settings.clone(),
-                    query_timeout: request.envelope.query_timeout.filter(|limit| !limit.is_zero()),
-                    deadline: request.envelope.deadline,
-                    observer: Observer::of_db(
-                        D::DIALECT,
-                        sql,
-                        shared.address.as_deref(),
-                        request_id,
-                        transaction_id,
-                    ),
-                    sql,
-                    _admitted: admitted,
-                }
-            });
-        (call, Retries { policy, request, write })
+        let (metrics, sql) = (&shared.pool.metrics, statement.map(|(sql, _)| sql));
+        let observer = if is_observed {
+            let request_id = handle.and_then(|handle| handle.request_id.clone());
+            let request_id = request_id.or_else(|| policy.route()?.request_id.clone());
+            Observer::start(metrics, D::DIALECT, sql, request_id, transaction_id)
+        } else {
+            Observer::none(D::DIALECT)
+        };
+        let admitted = refuse_own_body(shared).and_then(|()| shared.in_flight.admit(metrics));
+        let admitted = admitted.inspect_err(|error| observer.finish(Some(error.failure())));
+        let call = admitted.map(|admitted| {
+            let narrowed = policy.narrowed_config();
+            let is_disabled = narrowed.as_deref().is_some_and(Config::disables_retries);
+            Self {
+                db: shared,
+                waits_for_server: !is_disabled,
+                narrowed,
+                settings: request.envelope.settings.clone(),
+                query_timeout: request.envelope.query_timeout.filter(|limit| !limit.is_zero()),
+                deadline: request.envelope.deadline,
+                observer,
+                sql,
+                _admitted: admitted,
+            }
+        });
+        (call, Retries { policy, request, write, metrics })
     }
 
     pub fn bounds(&self, earlier: Earlier) -> Bounds<'_> {
@@ -179,7 +195,9 @@ impl<'a> Retries<'a> {
     pub fn turn_away(&mut self, error: Error) -> Error {
         let outcome = if error.observed().key_unread { Outcome::Unknown } else { error.outcome() };
         let labels = self.policy.labels(&self.request);
-        telemetry::stop(labels, 0, None, Some(error.failure()), Stop::TurnedAway, outcome);
+        let failure = Some(error.failure());
+        self.metrics
+            .labelling(|| telemetry::stop(labels, 0, None, failure, Stop::TurnedAway, outcome));
         self.report_as(
             Report { outcome, stop: Some(Stop::TurnedAway), ..self.policy.report() },
             &error,
@@ -188,7 +206,7 @@ impl<'a> Retries<'a> {
     }
 
     pub fn stop(&mut self, stop: Stop) {
-        self.policy.stop(&self.request, stop);
+        self.metrics.labelling(|| self.policy.stop(&self.request, stop));
     }
 
     /// Ends a failed call, and writes its story into `error`. `also` is what the call did beside its attempts.
@@ -218,8 +236,8 @@ pub(super) struct Hooks<'r, 'a> {
 impl<E> RetryHooks<Earlier, Failed<E>> for Hooks<'_, '_> {
     // Our errors say themselves whether they are final. A layer inside a body has no say.
     fn failed(&mut self, earlier: &mut Earlier, failed: &Failed<E>, _: bool) -> Verdict {
-        let Retries { policy, request, .. } = self.retries;
-        let verdict = policy.failed(request, &failed.error, false);
+        let Retries { policy, request, metrics, .. } = self.retries;
+        let verdict = metrics.labelling(|| policy.failed(request, &failed.error, false));
         self.observer.set_outcome(policy.outcome());
         let reason = failed.error.failure().reason;
         *earlier = Earlier {

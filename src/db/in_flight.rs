@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
 use tokio::sync::Notify;
 
 use crate::failure::Error;
-use crate::telemetry;
+use crate::telemetry::{PoolMetrics, Raised};
 
 pub(super) struct InFlight {
     calls: AtomicUsize,
@@ -14,7 +14,10 @@ pub(super) struct InFlight {
     drained: Notify,
 }
 
-pub(super) struct Admitted<'a>(&'a InFlight);
+pub(super) struct Admitted<'a> {
+    to: &'a InFlight,
+    _gauge: Raised,
+}
 
 impl InFlight {
     pub fn new(limit: usize) -> Self {
@@ -26,10 +29,9 @@ impl InFlight {
         }
     }
 
-    pub fn admit(&self) -> Result<Admitted<'_>, Error> {
+    pub fn admit(&self, metrics: &PoolMetrics) -> Result<Admitted<'_>, Error> {
         let ahead = self.calls.fetch_add(1, SeqCst);
-        telemetry::gauge("db_retry_calls_in_flight", 1);
-        let admitted = Admitted(self);
+        let admitted = Admitted { to: self, _gauge: metrics.call_in_flight() };
         if self.is_closed.load(SeqCst) {
             Err(Error::unavailable("the Db is closed"))
         } else if ahead >= self.limit {
@@ -58,9 +60,8 @@ impl InFlight {
 
 impl Drop for Admitted<'_> {
     fn drop(&mut self) {
-        telemetry::gauge("db_retry_calls_in_flight", -1);
-        if self.0.calls.fetch_sub(1, SeqCst) == 1 && self.0.is_closed.load(SeqCst) {
-            self.0.drained.notify_waiters();
+        if self.to.calls.fetch_sub(1, SeqCst) == 1 && self.to.is_closed.load(SeqCst) {
+            self.to.drained.notify_waiters();
         }
     }
 }

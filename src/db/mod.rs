@@ -66,7 +66,6 @@ pub struct Db<D: Driver> {
 struct Shared<D: Driver> {
     policy: RetryPolicy,
     pool: Arc<Pool<D>>,
-    address: Option<String>,
     in_flight: in_flight::InFlight,
     sites: queue::Sites,
     keys: queue::KeyedQueues,
@@ -149,7 +148,7 @@ impl<D: Driver> Db<D> {
     /// no guards, so a clone with a [setting](Self::with_setting) refuses.
     #[doc(alias = "acquire")]
     pub async fn raw_connection(&self) -> Result<RawConnection<D>, D::Error> {
-        let (call, mut retries) = call::Call::admit(self, None, true);
+        let (call, mut retries) = call::Call::admit_raw(self);
         let call = call.map_err(|error| retries.turn_away(error))?;
         if call.settings.is_some() {
             let message = "a raw connection would not have this clone's settings";

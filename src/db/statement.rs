@@ -26,7 +26,7 @@ impl<D: Driver> Db<D> {
         let statement = Statement { call: &call, operation, summary: &summary, is_settled };
         let attempts = retries.run(&call.observer, |earlier| statement.attempt(earlier));
         let result = attempts.instrument(call.observer.span()).await;
-        call.observer.finish();
+        call.observer.finish(result.as_ref().err().map(|failed| failed.error.failure()));
         result.map_err(|failed| {
             retries.report(&failed.error, Outcome::NotApplied);
             failed.error

@@ -8,6 +8,7 @@ use crate::config::{Config, policy_options};
 use crate::failure::Classify;
 use crate::policy::ConnectPolicy;
 use crate::rules::{ConnectRules, LiveSettings};
+use crate::telemetry::LayerCall;
 
 /// Retries the logins of a connector: any service from a target to a connection.
 ///
@@ -91,6 +92,6 @@ where
         let policy = self.policy.for_call();
         let first = self.inner.call(target.clone());
         let retrying = Retrying::new(first, policy, self.inner.clone(), target);
-        ResponseFuture { retrying, span: None }
+        ResponseFuture { retrying, call: LayerCall::default() }
     }
 }

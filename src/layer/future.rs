@@ -7,11 +7,11 @@ use futures::future::BoxFuture;
 use pin_project::pin_project;
 use tokio::time::Sleep;
 use tower::Service;
-use tracing::Span;
 
 use crate::context;
 use crate::failure::{Outcome, Stop};
 use crate::policy::{RetryHooks, Verdict, Wait};
+use crate::telemetry::LayerCall;
 
 /// The future of [`Retry`](crate::Retry) and [`ConnectRetry`](crate::ConnectRetry).
 /// Dropping it ends the call: there is no task behind it.
@@ -20,8 +20,7 @@ use crate::policy::{RetryHooks, Verdict, Wait};
 pub struct ResponseFuture<P, S: Service<R>, R> {
     #[pin]
     pub(super) retrying: Retrying<P, S, R, S::Future, S::Error>,
-    /// `None` unless a subscriber wants it. Even a disabled span costs as much as the rest of a call.
-    pub(super) span: Option<Box<Span>>,
+    pub(super) call: LayerCall,
 }
 
 impl<P: RetryHooks<R, S::Error>, S: Service<R>, R: Clone> Future for ResponseFuture<P, S, R> {
@@ -29,9 +28,11 @@ impl<P: RetryHooks<R, S::Error>, S: Service<R>, R: Clone> Future for ResponseFut
 
     #[inline]
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
-        let this = self.project();
-        let _entered = this.span.as_deref().map(Span::enter);
-        this.retrying.poll(cx)
+        let mut this = self.project();
+        let result = ready!(this.call.poll(|| this.retrying.as_mut().poll(cx)));
+        this.call
+            .finish(|| result.as_ref().map(drop).map_err(|_| this.retrying.policy.last_failure()));
+        Poll::Ready(result)
     }
 }
 

@@ -9,7 +9,7 @@ use crate::failure::Classify;
 use crate::policy::RetryPolicy;
 use crate::request::Request;
 use crate::rules::{LiveSettings, Rules};
-use crate::telemetry;
+use crate::telemetry::LayerCall;
 
 /// Retries the statements sent to any tower service, when that is safe.
 ///
@@ -102,9 +102,9 @@ where
 
     #[inline]
     fn call(&mut self, mut request: R) -> Self::Future {
-        let span = telemetry::layer_span(request.dialect(), || request.sql());
         let policy = self.policy.for_call(&mut request);
+        let call = LayerCall::start(&request);
         let first = self.inner.call(request.clone());
-        ResponseFuture { retrying: Retrying::new(first, policy, self.inner.clone(), request), span }
+        ResponseFuture { retrying: Retrying::new(first, policy, self.inner.clone(), request), call }
     }
 }

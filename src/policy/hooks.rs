@@ -2,7 +2,7 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-use crate::failure::{Effect, Outcome, Stop};
+use crate::failure::{Effect, Failure, Outcome, Stop};
 
 /// What the retry future asks of a policy. It is tower's `Policy` with the hooks that one lacks.
 pub trait RetryHooks<R, E> {
@@ -24,6 +24,11 @@ pub trait RetryHooks<R, E> {
 
     /// `error` is about to be returned.
     fn gave_up(&mut self, request: &R, error: &mut E);
+
+    /// For the span of a call that has failed.
+    fn last_failure(&self) -> Option<Failure> {
+        None
+    }
 }
 
 /// What to do about a failed attempt.

@@ -470,4 +470,8 @@ impl<R: Request, E: Classify> RetryHooks<R, E> for RetryPolicy {
         }
         error.record(self.report());
     }
+
+    fn last_failure(&self) -> Option<Failure> {
+        self.call.state.last_failure()
+    }
 }

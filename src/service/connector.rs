@@ -11,11 +11,13 @@ use tokio::time::timeout;
 use tower::Service;
 
 use super::{Connection, Driver, Hooks, Host};
+use crate::context;
 use crate::dialect::Dialect;
 use crate::engine::{self, Server};
 use crate::failure::{Effect, Error, ErrorKind, Failure, Reason};
 use crate::hosts::{self, PoolSettings, Target};
 use crate::rules::Settings;
+use crate::telemetry::Endpoint;
 
 /// A service that logs in, once for each call. Put a [`ConnectRetryLayer`](crate::ConnectRetryLayer)
 /// over it, and give it to a [`DbService`](crate::DbService).
@@ -168,8 +170,16 @@ impl<D: Driver> Connector<D> {
         Self { hosts: hosts.collect(), ..self }
     }
 
-    pub(crate) fn first_host(&self) -> &Host<D> {
-        &self.hosts[0]
+    pub(crate) fn endpoint(&self) -> Endpoint {
+        let role = match self.target {
+            Target::Any => None,
+            Target::ReadWrite => Some("read-write"),
+            Target::ReadOnly => Some("read-only"),
+            Target::Primary => Some("primary"),
+            Target::Standby => Some("standby"),
+            Target::PreferStandby => Some("prefer-standby"),
+        };
+        Host::endpoint(&self.hosts, role)
     }
 
     pub(crate) fn time_limit(&self) -> Duration {
@@ -177,6 +187,8 @@ impl<D: Driver> Connector<D> {
     }
 
     async fn log_in(self) -> Result<Connection<D>, Error> {
+        // A `DbService` cannot see us through its layers, and needs a name even if no login works.
+        context::pool().inspect(|pool| pool.locate(|| self.endpoint()));
         let last_good = self.last_good.load(Relaxed);
         let mut order: Vec<usize> = (0..self.hosts.len()).collect();
         order.sort_by_cached_key(|&index| (self.hosts[index].is_suspect(), index != last_good));

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use futures::future::BoxFuture;
 use tower::{BoxError, Service, ServiceExt};
+use tracing::Instrument;
 
 use super::session::Session;
 use super::{
@@ -58,7 +59,13 @@ impl<D: StatementDriver> DbService<D> {
             + Send
             + 'static,
     {
-        Self::new(Arc::new(UsersConnector(Mutex::new(connector))), Limits::default(), false, None)
+        Self::new(
+            Arc::new(UsersConnector(Mutex::new(connector))),
+            Limits::default(),
+            false,
+            None,
+            None,
+        )
     }
 
     /// Runs each statement on one connection, in turn, so that you can send BEGIN and COMMIT
@@ -71,7 +78,13 @@ impl<D: StatementDriver> DbService<D> {
             + Send
             + 'static,
     {
-        Self::new(Arc::new(UsersConnector(Mutex::new(connector))), Limits::default(), true, None)
+        Self::new(
+            Arc::new(UsersConnector(Mutex::new(connector))),
+            Limits::default(),
+            true,
+            None,
+            None,
+        )
     }
 
     pool_options!();
@@ -85,7 +98,14 @@ impl<D: StatementDriver> DbService<D> {
     /// Limits each statement, unless its route or the retry layer's settings have a limit of their own.
     #[must_use = "this returns the changed value"]
     pub fn query_timeout(self, limit: Duration) -> Self {
-        Self::new(self.0.logins.clone(), self.0.pool.limits, self.0.session.is_some(), Some(limit))
+        self.remade(self.0.pool.limits, Some(limit), self.0.pool.metrics.given_name())
+    }
+
+    /// Names the pool in metrics, spans and events, so that a primary and a replica do not add up.
+    /// The default is `host:port/database`, or a SQLite file's path.
+    #[must_use = "this returns the changed value"]
+    pub fn pool_name(self, name: impl Into<Arc<str>>) -> Self {
+        self.remade(self.0.pool.limits, self.0.query_timeout, Some(name.into()))
     }
 
     /// The state of the pool.
@@ -103,11 +123,12 @@ impl<D: StatementDriver> DbService<D> {
         mut limits: Limits,
         is_session: bool,
         query_timeout: Option<Duration>,
+        name: Option<Arc<str>>,
     ) -> Self {
         if is_session {
             (limits.max_connections, limits.min_connections) = (1, 0);
         }
-        let pool = Pool::new(Source::Own(logins.clone()), limits);
+        let pool = Pool::new(Source::Own(logins.clone()), limits, name);
         Self(Arc::new(Shared {
             logins,
             pool,
@@ -119,7 +140,16 @@ impl<D: StatementDriver> DbService<D> {
     fn with_limits(self, change: impl FnOnce(&mut Limits)) -> Self {
         let mut limits = self.0.pool.limits;
         change(&mut limits);
-        Self::new(self.0.logins.clone(), limits, self.0.session.is_some(), self.0.query_timeout)
+        self.remade(limits, self.0.query_timeout, self.0.pool.metrics.given_name())
+    }
+
+    fn remade(
+        &self,
+        limits: Limits,
+        query_timeout: Option<Duration>,
+        name: Option<Arc<str>>,
+    ) -> Self {
+        Self::new(self.0.logins.clone(), limits, self.0.session.is_some(), query_timeout, name)
     }
 }
 
@@ -146,10 +176,14 @@ impl<D: StatementDriver> Shared<D> {
             write.add_to_surroundings(envelope.route.as_deref());
         }
 
-        let observer = Observer::of_service(
+        let (observer, is_whole_call) = Observer::of_attempt(
+            &self.pool.metrics,
             D::DIALECT,
+            statement.text(),
             route.as_ref().and_then(|route| route.request_id.clone()),
+            envelope.call.get(),
         );
+        let earlier = observer.outcome();
         let query_timeout = config
             .and_then(Config::query_timeout)
             .or(envelope.query_timeout)
@@ -171,15 +205,20 @@ impl<D: StatementDriver> Shared<D> {
             sql: Some(statement.text()),
         };
         let result = match &self.session {
-            None => request.attempt(&self.pool, bounds).await,
+            None => request.attempt(&self.pool, bounds).instrument(observer.span()).await,
             Some(session) => {
-                Box::pin(Session::attempt(session, &self.pool, &request, bounds)).await
+                Box::pin(Session::attempt(session, &self.pool, &request, bounds))
+                    .instrument(observer.span())
+                    .await
             }
         };
-        observer.finish();
+        if is_whole_call {
+            observer.finish(result.as_ref().err().map(Error::failure));
+        }
         result.map_err(|mut error| {
             let kind = if error.observed().is_one_write { Kind::Write } else { summary.kind };
             let outcome = policy::outcome(Some(error.failure()), kind, statement.is_atomic());
+            observer.set_outcome(outcome.max(earlier));
             if outcome == Outcome::NotApplied {
                 write.retract();
             }

@@ -47,6 +47,16 @@ pub trait Driver: Sized + Send + Sync + 'static {
     /// The host, for the span's `server.address`.
     fn address(options: &Self::Options) -> Option<String>;
 
+    /// The port, for `server.port` and the pool's default name.
+    fn port(_options: &Self::Options) -> Option<u16> {
+        None
+    }
+
+    /// The database's name, for `db.namespace` and the pool's default name.
+    fn database(_options: &Self::Options) -> Option<String> {
+        None
+    }
+
     /// Logs in, once.
     fn connect(
         options: &Self::Options,

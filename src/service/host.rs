@@ -11,6 +11,7 @@ use super::Driver;
 use super::monitor::Monitor;
 use crate::failure::{Effect, Error};
 use crate::lock::lock;
+use crate::telemetry::Endpoint;
 
 /// How long a host that failed is tried last.
 const SUSPICION: Duration = Duration::from_secs(30);
@@ -45,6 +46,13 @@ impl<D: Driver> Host<D> {
                 .with_message("the before_connect hook failed")
         })?;
         D::connect(&options).await
+    }
+
+    pub fn endpoint(hosts: &[Arc<Self>], role: Option<&'static str>) -> Endpoint {
+        let addresses = hosts
+            .iter()
+            .filter_map(|host| Some((D::address(&host.options)?, D::port(&host.options))));
+        Endpoint::new(addresses, hosts.first().and_then(|host| D::database(&host.options)), role)
     }
 
     pub fn set_suspect(&self, is_suspect: bool) {

@@ -12,6 +12,7 @@ use crate::engine::Residue;
 use crate::failure::{Effect, Error, ErrorKind, Failure, Outcome, Reason, Sender, Snapshot};
 use crate::request::{Request as _, Statement};
 use crate::sql::{self, Kind, Scope};
+use crate::telemetry::QueueKind;
 
 type Request<'a> = Lone<'a, Statement>;
 
@@ -52,7 +53,8 @@ impl<D: StatementDriver> Session<D> {
         let (mut held, mut was_open) = (None, false);
         let result = {
             let work = pin!(async {
-                let turn = tokio::time::timeout(pool.limits.acquire, session.lock()).await;
+                let turn = pool.metrics.wait_in(QueueKind::Session, session.lock());
+                let turn = tokio::time::timeout(pool.limits.acquire, turn).await;
                 let turn = turn.map_err(|_| pool.late("the session did not come free in time"))?;
                 let Turn(session) = held.insert(Turn(turn));
                 was_open = !matches!(session.state, State::Autocommit);

@@ -70,10 +70,12 @@ async fn the_span_has_opentelemetrys_names_and_a_success_logs_no_event() {
     service.clone().oneshot(Tagged).await.unwrap();
     assert_eq!(
         log.lines(),
-        ["db.operation.name=UPDATE db.system.name=microsoft.sql_server otel.kind=client"]
+        ["db.operation.name=UPDATE db.system.name=microsoft.sql_server otel.kind=client \
+          otel.name=UPDATE"]
     );
     service.oneshot(Tagged).await.unwrap_err();
     assert_eq!([log.last("error.type"), log.last("db.response.status_code")], ["other", "2627"]);
+    assert_eq!(log.last("otel.status_code"), "ERROR");
 }
 
 #[tokio::test(start_paused = true)]

@@ -123,7 +123,11 @@ pub(super) async fn settle<D: Driver, S, T, C: CommitCheck<S, T>>(
         Fate::NotYet | Fate::CannotTell => "unknown",
     };
     let labels = Labels { commit_in_doubt: !failure.is_duplicate_key(), ..call.observer.labels() };
-    telemetry::commit_check(labels, earlier.attempts.saturating_add(1), failure, name, found);
+    let attempt = earlier.attempts.saturating_add(1);
+    call.db
+        .pool
+        .metrics
+        .labelling(|| telemetry::commit_check(labels, attempt, failure, name, found));
     fate
 }
 

@@ -17,7 +17,6 @@ use super::limit::Limit;
 use crate::failure::{Error, Failure, Reason};
 use crate::lock::lock;
 use crate::service::Queue;
-use crate::telemetry;
 
 /// How long nothing may get in before one more is let in anyway.
 const STALL: Duration = Duration::from_millis(100);
@@ -99,20 +98,10 @@ impl Site {
         call_began: Instant,
         limit: Duration,
     ) -> Result<Option<Permit<'_>>, Error> {
-        struct Counted;
-
-        impl Drop for Counted {
-            fn drop(&mut self) {
-                telemetry::gauge("db_retry_gate_queued", -1);
-            }
-        }
-
         if !self.is_enabled {
             return Ok(None);
         }
         if !self.losers.try_enter() {
-            telemetry::gauge("db_retry_gate_queued", 1);
-            let _counted = Counted;
             let (turn, stalls) = (pin!(self.losers.enter(call_began)), pin!(self.break_stalls()));
             if timeout(limit, select(turn, stalls)).await.is_err() {
                 return Err(Error::unavailable(

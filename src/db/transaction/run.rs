@@ -21,6 +21,7 @@ use crate::db::queue::{Permit, Site};
 use crate::engine::Fate;
 use crate::failure::{Effect, Error, ErrorKind, Failure, Outcome, Reason};
 use crate::service::{Driver, Operation};
+use crate::telemetry::QueueKind;
 
 /// How a run ended.
 pub(in crate::db) enum End {
@@ -121,7 +122,8 @@ impl<'a, D: Driver> Run<'a, D> {
     async fn open(&mut self) -> Result<Option<KeyRow>, Error> {
         let (call, options) = (self.call, self.options);
         if let Some((site, began)) = self.site.filter(|_| self.earlier.lost_conflict) {
-            self.permit = site.wait_turn(began, call.db.pool.limits.acquire).await?;
+            let turn = Box::pin(site.wait_turn(began, call.db.pool.limits.acquire));
+            self.permit = call.db.pool.metrics.wait_in(QueueKind::CallSite, turn).await?;
         }
         let lease = call.db.pool.acquire(call.waits_for_server).await?;
         let defers = lease.server().defers_begin && options.key.is_none();

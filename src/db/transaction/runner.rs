@@ -16,8 +16,9 @@ use crate::db::commit::{KeyRow, key_busy, settle};
 use crate::db::queue::{Site, Turn};
 use crate::db::{Db, TxOptions};
 use crate::engine::Fate;
-use crate::failure::{Effect, Error, ErrorKind, Outcome, Stop};
+use crate::failure::{Effect, Error, ErrorKind, Failure, Outcome, Reason, Stop};
 use crate::service::Driver;
+use crate::telemetry::QueueKind;
 
 /// A call's end, short of a database failure.
 enum Ended<T, E> {
@@ -69,9 +70,15 @@ where
         Box::pin(runner.attempt(earlier, body.clone(), lookup.clone()))
     });
     let ended = attempts.instrument(call.observer.span()).await;
-    call.observer.finish();
 
     let earlier = retries.outcome();
+    call.observer.finish(match &ended {
+        Err(failed) => Some(failed.error.failure()),
+        Ok(Ended::Declined { .. }) if earlier == Outcome::Unknown => {
+            Some(Failure::new(Reason::CommitUnknown, Effect::Unknown))
+        }
+        Ok(_) => None,
+    });
     match ended {
         Ok(Ended::Committed { value, wrote }) => {
             if !wrote && earlier == Outcome::NotApplied {
@@ -127,7 +134,11 @@ async fn take_turns<'a, D: Driver>(
         Ok(turns)
     };
     let late = || Err(db.pool.late("the deadline passed while the call waited its turn"));
-    until(call.deadline, turns).await.unwrap_or_else(late)
+    let turns = until(call.deadline, db.pool.metrics.wait_in(QueueKind::Key, turns));
+    turns
+        .await
+        .unwrap_or_else(late)
+        .inspect_err(|error| call.observer.finish(Some(error.failure())))
 }
 
 struct Runner<'a, D: Driver> {

@@ -78,6 +78,14 @@ impl<DB: SeaOrmDatabase> Driver for SeaOrm<DB> {
         DB::address(options)
     }
 
+    fn port(options: &Self::Options) -> Option<u16> {
+        DB::port(options)
+    }
+
+    fn database(options: &Self::Options) -> Option<String> {
+        DB::database(options)
+    }
+
     fn connect(
         options: &Self::Options,
     ) -> impl Future<Output = Result<Self::Connection, Error>> + Send {

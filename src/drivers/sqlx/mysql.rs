@@ -20,6 +20,14 @@ impl Driver for MySql {
         Some(options.get_host().to_owned())
     }
 
+    fn port(options: &MySqlConnectOptions) -> Option<u16> {
+        Some(options.get_port())
+    }
+
+    fn database(options: &MySqlConnectOptions) -> Option<String> {
+        options.get_database().map(str::to_owned)
+    }
+
     async fn connect(options: &MySqlConnectOptions) -> Result<MySqlConnection, Error> {
         connect_quietly(options).await
     }

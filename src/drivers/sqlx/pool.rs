@@ -41,6 +41,11 @@ where
         })
     }
 
+    fn is_timeout(&self, error: &Error) -> bool {
+        let cause = std::error::Error::source(error).and_then(|cause| cause.downcast_ref());
+        matches!(cause, Some(sqlx::Error::PoolTimedOut))
+    }
+
     fn size(&self) -> (usize, usize) {
         (Pool::size(self) as usize, self.num_idle())
     }

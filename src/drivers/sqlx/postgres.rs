@@ -23,6 +23,14 @@ impl Driver for Postgres {
         Some(options.get_host().to_owned())
     }
 
+    fn port(options: &PgConnectOptions) -> Option<u16> {
+        Some(options.get_port())
+    }
+
+    fn database(options: &PgConnectOptions) -> Option<String> {
+        options.get_database().map(str::to_owned)
+    }
+
     async fn connect(options: &PgConnectOptions) -> Result<PgConnection, Error> {
         connect_quietly(options).await
     }

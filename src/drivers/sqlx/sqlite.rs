@@ -52,6 +52,12 @@ impl Driver for Sqlite {
         None
     }
 
+    fn database(SqliteOptions { options, keeper }: &SqliteOptions) -> Option<String> {
+        // The name that we make up for a database in memory is new each time.
+        let file = || options.get_filename().display().to_string();
+        Some(if keeper.is_some() { ":memory:".to_owned() } else { file() })
+    }
+
     async fn interrupter(
         connection: &mut SqliteConnection,
     ) -> Result<Option<Arc<AtomicBool>>, Error> {

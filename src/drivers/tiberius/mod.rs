@@ -59,6 +59,20 @@ impl Driver for MsSql {
         config.get_addr().rsplit_once(':').map(|(host, _)| host.to_owned())
     }
 
+    fn port(config: &Config) -> Option<u16> {
+        /// What tiberius gives for a named instance, whose own port is found at each login.
+        const BROWSER: u16 = 1434;
+        config.get_addr().rsplit_once(':')?.1.parse().ok().filter(|port| *port != BROWSER)
+    }
+
+    /// tiberius has no getter, and shows the name only in its `Debug` text.
+    fn database(config: &Config) -> Option<String> {
+        let shown = format!("{config:?}");
+        let (_, rest) = shown.split_once(", database: ")?;
+        let (name, _) = rest.strip_prefix("Some(\"")?.split_once('"')?;
+        (!name.contains('\\')).then(|| name.to_owned())
+    }
+
     async fn connect(config: &Config) -> Result<Connection, Error> {
         let mut connection = quietly(login::log_in(config)).await?;
         // The server's `user options` can turn this on, and then nothing would ever commit.

@@ -70,6 +70,14 @@ impl Driver for TokioPostgres {
         }
     }
 
+    fn port(options: &TokioPostgresOptions) -> Option<u16> {
+        Some(options.config.get_ports().first().copied().unwrap_or(5432))
+    }
+
+    fn database(options: &TokioPostgresOptions) -> Option<String> {
+        options.config.get_dbname().map(str::to_owned)
+    }
+
     async fn connect(options: &TokioPostgresOptions) -> Result<TokioPostgresConnection, Error> {
         options.connect().await
     }

@@ -169,6 +169,10 @@ impl<D: Driver> Connection<D> {
         Ok(true)
     }
 
+    pub(super) fn endpoint(&self) -> crate::telemetry::Endpoint {
+        Host::endpoint(std::slice::from_ref(&self.host), None)
+    }
+
     pub(crate) fn engine(&self) -> Arc<dyn Engine> {
         self.engine.clone()
     }

@@ -9,7 +9,7 @@ use tokio::time::{Instant, timeout};
 use crate::attempt::after;
 use crate::lock::lock;
 use crate::service::{Connection, Driver};
-use crate::telemetry;
+use crate::telemetry::{PoolMetrics, Raised};
 
 /// A connection that sat idle this long is pinged before it is lent.
 const TRUSTED_IDLE: Duration = Duration::from_secs(1);
@@ -41,9 +41,13 @@ pub(super) struct Pooled<D: Driver> {
     idle_since: Instant,
     losses_when_checked: u64,
     pub counted: Option<Counted>,
+    pub counted_as_idle: Option<Raised>,
 }
 
-pub(super) struct Counted(Arc<AtomicUsize>);
+pub(super) struct Counted {
+    open: Arc<AtomicUsize>,
+    _gauge: Raised,
+}
 
 impl<D: Driver> Pooled<D> {
     pub fn borrowed(connection: Connection<D>) -> Box<Self> {
@@ -56,6 +60,7 @@ impl<D: Driver> Pooled<D> {
             idle_since: now,
             losses_when_checked: 0,
             counted: None,
+            counted_as_idle: None,
         })
     }
 
@@ -66,14 +71,19 @@ impl<D: Driver> Pooled<D> {
 }
 
 impl<D: Driver> Idle<D> {
-    pub fn adopt(&self, connection: Connection<D>, lifetime: Duration) -> Box<Pooled<D>> {
+    pub fn adopt(
+        &self,
+        connection: Connection<D>,
+        lifetime: Duration,
+        metrics: &PoolMetrics,
+    ) -> Box<Pooled<D>> {
         let mut pooled = Pooled::borrowed(connection);
         // Connections that were made together must not all end together.
         pooled.expires = after(lifetime - (lifetime / 10).mul_f64(fastrand::f64()));
         pooled.losses_when_checked = lock(&self.state).losses;
         self.open.fetch_add(1, Relaxed);
-        telemetry::gauge("db_retry_pool_connections", 1);
-        pooled.counted = Some(Counted(self.open.clone()));
+        pooled.counted =
+            Some(Counted { open: self.open.clone(), _gauge: metrics.open_connection() });
         pooled
     }
 
@@ -178,7 +188,6 @@ impl<D: Driver> Default for Idle<D> {
 
 impl Drop for Counted {
     fn drop(&mut self) {
-        self.0.fetch_sub(1, Relaxed);
-        telemetry::gauge("db_retry_pool_connections", -1);
+        self.open.fetch_sub(1, Relaxed);
     }
 }

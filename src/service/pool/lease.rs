@@ -9,6 +9,7 @@ use super::{Pool, Pooled};
 use crate::attempt::until;
 use crate::service::connection::{Fitness, Patience};
 use crate::service::{Connection, Driver};
+use crate::telemetry::InUse;
 
 /// The right to one of the pool's connections.
 pub(super) struct Slot<D: Driver>(Arc<Pool<D>>);
@@ -36,6 +37,7 @@ pub(crate) struct Lease<D: Driver>(Option<Lent<D>>);
 
 struct Lent<D: Driver> {
     pooled: Box<Pooled<D>>,
+    in_use: Option<InUse>,
     // Last, so that the connection has gone before its slot comes free.
     slot: Slot<D>,
 }
@@ -45,7 +47,8 @@ impl<D: Driver> Lease<D> {
         let limits = &slot.0.limits;
         let silence = Some(limits.silence).filter(|silence| !silence.is_zero());
         pooled.connection.patience = Patience { reply: Some(limits.reply), silence };
-        Self(Some(Lent { pooled, slot }))
+        pooled.counted_as_idle = None;
+        Self(Some(Lent { pooled, in_use: Some(slot.0.metrics.used_connection()), slot }))
     }
 
     fn lent(&self) -> &Lent<D> {
@@ -70,11 +73,13 @@ impl<D: Driver> Lent<D> {
         self.pooled.connection.is_clean() && self.pooled.connection.fitness() == Fitness::Fit
     }
 
-    fn put_back(self) {
+    fn put_back(mut self) {
+        self.in_use = None;
         let pool = &self.slot.0;
         if self.pooled.connection.is_borrowed() {
             self.pooled.connection.give_back();
         } else if !pool.is_closed.load(Relaxed) {
+            self.pooled.counted_as_idle = Some(pool.metrics.idle_connection());
             pool.idle.put_back(self.pooled, pool.limits.max_connections);
         }
     }
@@ -85,7 +90,8 @@ impl<D: Driver> Lent<D> {
         if self.is_reusable() {
             return self.put_back();
         }
-        let Self { pooled, slot } = self;
+        self.in_use = None;
+        let Self { pooled, slot, .. } = self;
         if pooled.connection.fitness() > known {
             slot.0.learn_from(pooled.connection.fitness());
         }

@@ -20,6 +20,7 @@ use super::connection::Fitness;
 use super::{Availability, Borrowed, BreakerLayer, Connection, Driver, Hooks, Host, Queue};
 use crate::engine::{self, Engine};
 use crate::failure::{Effect, Error, ErrorKind, Failure, Reason};
+use crate::telemetry::PoolMetrics;
 
 /// A snapshot of a [`Db`](crate::Db) or a [`DbService`](crate::DbService), for a health route.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -74,6 +75,9 @@ impl LoginRequest {
 pub(crate) trait ForeignPool<D: Driver>: Send + Sync {
     fn acquire(&self) -> BoxFuture<'_, Result<Box<dyn Borrowed<D>>, Error>>;
 
+    /// Whether `error` is its wait for a connection running out.
+    fn is_timeout(&self, error: &Error) -> bool;
+
     /// Open and idle connections.
     fn size(&self) -> (usize, usize);
 
@@ -99,6 +103,7 @@ impl<D: Driver> Source<D> {
 pub(crate) struct Pool<D: Driver> {
     source: Source<D>,
     pub limits: Limits,
+    pub metrics: Arc<PoolMetrics>,
     /// One place for each connection that is lent, being made, or being stopped.
     slots: Queue,
     idle: Idle<D>,
@@ -109,7 +114,11 @@ pub(crate) struct Pool<D: Driver> {
 }
 
 impl<D: Driver> Pool<D> {
-    pub fn new(source: Source<D>, limits: Limits) -> Arc<Self> {
+    pub fn new(source: Source<D>, limits: Limits, name: Option<Arc<str>>) -> Arc<Self> {
+        let metrics = PoolMetrics::new(D::DIALECT, name);
+        if let Source::Foreign { host, .. } = &source {
+            metrics.locate(|| Host::endpoint(std::slice::from_ref(host), None));
+        }
         let slots = Queue::new(if let Source::Own(_) = source {
             limits.max_connections
         } else {
@@ -119,6 +128,7 @@ impl<D: Driver> Pool<D> {
         Arc::new(Self {
             source,
             limits,
+            metrics,
             slots,
             idle: Idle::default(),
             is_failing,
@@ -132,9 +142,11 @@ impl<D: Driver> Pool<D> {
         let mut slot = Slot::try_take(self);
         // Most calls find a connection at once, and need no timer.
         if let Some(pooled) = slot.as_ref().and_then(|_| self.idle.take_trusted()) {
+            self.metrics.lent_at_once();
             return Ok(Lease::new(slot.take().expect("seen above"), pooled));
         }
-        Box::pin(self.acquire_slowly(slot, waits_for_server)).await.map_err(|error| {
+        let wait = Box::pin(self.acquire_slowly(slot, waits_for_server));
+        self.metrics.wait_for_connection(wait).await.map_err(|error| {
             let is_away = error.failure().reason != Reason::Other;
             let error = if is_away { error.with_kind(ErrorKind::Unavailable) } else { error };
             error.with_effect(Effect::NotSent)
@@ -169,7 +181,12 @@ impl<D: Driver> Pool<D> {
             Source::Own(logins) => logins,
             Source::Foreign { pool, host, engine: known } => {
                 let engine = known.get().cloned().unwrap_or_else(|| engine::assumed(D::DIALECT));
-                let connection = Connection::borrowed(pool.acquire().await?, host.clone(), engine);
+                let borrowed = pool.acquire().await.inspect_err(|error| {
+                    if pool.is_timeout(error) {
+                        self.metrics.timed_out();
+                    }
+                });
+                let connection = Connection::borrowed(borrowed?, host.clone(), engine);
                 let slot = slot.expect("the user's pool has no limit of ours");
                 let mut lease = Lease::new(slot, Pooled::borrowed(connection));
                 self.is_failing.store(false, Relaxed);
@@ -186,7 +203,10 @@ impl<D: Driver> Pool<D> {
         }
         let limit = self.limits.acquire.max(logins.time_needed());
         let lent = timeout(limit, self.lend(logins.as_ref(), slot, waits_for_server)).await;
-        lent.unwrap_or_else(|_| Err(self.late("no pooled connection came free in time")))
+        lent.unwrap_or_else(|_| {
+            self.metrics.timed_out();
+            Err(self.late("no pooled connection came free in time"))
+        })
     }
 
     async fn lend(
@@ -250,14 +270,26 @@ impl<D: Driver> Pool<D> {
         logins: &dyn Logins<D>,
         request: LoginRequest,
     ) -> Result<Box<Pooled<D>>, Error> {
-        let result = logins.log_in(request).await;
+        let result = self.observed_login(logins, request).await;
         let is_away = |error: &Error| error.failure().reason.is_transient_at_login();
         self.is_failing.store(result.as_ref().is_err_and(is_away), Relaxed);
-        let pooled = self.idle.adopt(result?, self.limits.lifetime);
+        let pooled = self.idle.adopt(result?, self.limits.lifetime, &self.metrics);
         if !self.has_upkeep.swap(true, Relaxed) {
             tokio::spawn(Self::keep_up(Arc::downgrade(self)));
         }
         Ok(pooled)
+    }
+
+    fn observed_login(
+        &self,
+        logins: &dyn Logins<D>,
+        request: LoginRequest,
+    ) -> impl Future<Output = Result<Connection<D>, Error>> {
+        self.metrics.log_in(logins.log_in(request), |made: Option<&Connection<D>>| {
+            // For a connector that ran in another task.
+            made.inspect(|connection| self.metrics.locate(|| connection.endpoint()));
+            self.metrics.show_limits(self.limits.min_connections, self.limits.max_connections);
+        })
     }
 
     /// Closes connections that are too old or not needed, and opens up to `min_connections`.
@@ -273,8 +305,11 @@ impl<D: Driver> Pool<D> {
                 && let Some(slot) = Slot::try_take(&pool)
             {
                 let request = LoginRequest { waits_for_server: false, has_connections: true };
-                let Ok(pooled) = Box::pin(logins.log_in(request)).await else { break };
-                drop(Lease::new(slot, pool.idle.adopt(pooled, limits.lifetime)));
+                let Ok(pooled) = Box::pin(pool.observed_login(logins.as_ref(), request)).await
+                else {
+                    break;
+                };
+                drop(Lease::new(slot, pool.idle.adopt(pooled, limits.lifetime, &pool.metrics)));
             }
             drop(pool);
             sleep(limits.upkeep_interval()).await;
@@ -339,6 +374,7 @@ impl<D: Driver> Pool<D> {
     pub async fn close(&self) {
         if let Source::Own(logins) = &self.source {
             self.is_closed.store(true, Relaxed);
+            self.metrics.closed();
             say_goodbye(self.idle.take_all(), logins.ping_limit()).await;
         }
     }
