@@ -1,5 +1,7 @@
 //! One small adapter for each driver, behind its feature.
 
+#[cfg(any(feature = "sqlx-postgres", feature = "tokio-postgres"))]
+mod copy;
 #[cfg(feature = "sea-orm")]
 pub(crate) mod sea_orm;
 #[cfg(feature = "sqlx")]

@@ -12,6 +12,8 @@
 mod builtins;
 mod calls;
 mod compound;
+#[cfg(any(feature = "sqlx-postgres", feature = "tokio-postgres"))]
+pub(crate) mod copy;
 mod ddl;
 mod expressions;
 mod lexer;
@@ -69,9 +71,10 @@ pub fn first_keyword(sql: &str, dialect: Dialect) -> Option<&str> {
     sql.get(lexer.span()).filter(|_| lexer.token.is_word())
 }
 
-/// Whether the text starts with a query or a change to rows, which fixes a transaction's snapshot.
+/// Whether the text starts with a query, a change to rows or a `COPY`, which fixes a transaction's snapshot.
 pub(crate) fn takes_snapshot(sql: &str, dialect: Dialect) -> bool {
-    Lexer::new(sql, dialect, Mode::USUAL).token.starts_query()
+    let first = Lexer::new(sql, dialect, Mode::USUAL).token;
+    first.starts_query() || first == Token::Copy
 }
 
 /// Whether nothing follows the first semicolon, if there is one.

@@ -1,5 +1,7 @@
 //! sqlx: `&Db` and `&mut Tx` are executors, and its database types are the drivers.
 
+#[cfg(feature = "sqlx-postgres")]
+mod copy;
 pub(super) mod executor;
 #[cfg(feature = "sqlx-mysql")]
 mod mysql;

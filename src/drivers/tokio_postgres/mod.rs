@@ -1,6 +1,7 @@
 //! tokio-postgres: `Db` and `Tx` have its client's query methods.
 
 mod connection;
+mod copy;
 mod methods;
 mod options;
 mod parameters;
