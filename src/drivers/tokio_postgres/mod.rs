@@ -2,6 +2,7 @@
 
 mod connection;
 mod copy;
+mod look_ups;
 mod methods;
 mod options;
 mod parameters;

@@ -6,6 +6,7 @@ use hashlink::LruCache;
 use tokio_postgres::types::Type;
 use tokio_postgres::{Client, SimpleQueryMessage, Statement};
 
+use super::look_ups::LookUps;
 use crate::failure::{Effect, Error};
 
 /// How many statements' parameter types to remember when the server keeps none.
@@ -31,18 +32,20 @@ impl Prepared {
 pub(super) struct Statements {
     recent: LruCache<Box<str>, Prepared>,
     pub are_named: bool,
+    /// Only behind a pooler that does not track prepared statements.
+    look_ups: Option<LookUps>,
 }
 
 impl Statements {
     pub fn new(capacity: usize) -> Self {
         let are_named = capacity > 0;
         let capacity = if are_named { capacity } else { UNNAMED_CAPACITY };
-        Self { recent: LruCache::new(capacity), are_named }
+        Self { recent: LruCache::new(capacity), are_named, look_ups: None }
     }
 
     pub fn stop_naming(&mut self) {
-        if self.are_named {
-            *self = Self::new(0);
+        if self.look_ups.is_none() {
+            *self = Self { look_ups: Some(LookUps::default()), ..Self::new(0) };
         }
     }
 
@@ -63,12 +66,12 @@ impl Statements {
         let prepared = if self.are_named {
             Prepared::Named(client.prepare(sql).await?)
         } else if surely_in_transaction || is_in_transaction(client).await? {
-            describe(client, sql).await?
+            self.describe(client, sql).await?
         } else {
             // The driver can only describe a named statement. A transaction holds a pooler to one
             // server session until that is closed again.
             client.batch_execute("BEGIN").await?;
-            let described = describe(client, sql).await;
+            let described = self.describe(client, sql).await;
             match (described, client.batch_execute("ROLLBACK").await) {
                 (described, Ok(())) => described?,
                 // The effect keeps a session that may be in a transaction out of the pool.
@@ -81,10 +84,13 @@ impl Statements {
         self.recent.insert(sql.into(), prepared.clone());
         Ok(prepared)
     }
-}
 
-async fn describe(client: &Client, sql: &str) -> Result<Prepared, Error> {
-    Ok(Prepared::Unnamed(client.prepare(sql).await?.params().into()))
+    async fn describe(&mut self, client: &Client, sql: &str) -> Result<Prepared, Error> {
+        Ok(Prepared::Unnamed(match &mut self.look_ups {
+            Some(look_ups) => look_ups.describe(client, sql).await?.into(),
+            None => client.prepare(sql).await?.params().into(),
+        }))
+    }
 }
 
 /// `Db` repeats a read inside a transaction of its own, which our ROLLBACK must not end.
