@@ -87,6 +87,8 @@ pub use request::{Request, Statement, Value};
 pub use rules::{ConfigError, ConnectRules, LiveSettings, Rule, Rules, Settings, sqlclient};
 pub use scope::TransactionScope;
 
+#[cfg(all(feature = "axum", feature = "ledger"))]
+pub use self::axum::StoredResponse;
 #[cfg(feature = "axum")]
 pub use self::axum::{RequestSettings, RouteRetry, RouteRetryLayer};
 #[cfg(feature = "ledger")]

@@ -3,6 +3,10 @@
 mod extract;
 mod problem;
 mod route;
+#[cfg(feature = "ledger")]
+mod stored_response;
 
 pub use extract::RequestSettings;
 pub use route::{RouteRetry, RouteRetryLayer};
+#[cfg(feature = "ledger")]
+pub use stored_response::StoredResponse;

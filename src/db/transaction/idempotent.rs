@@ -35,6 +35,8 @@ impl<D: Driver> Db<D> {
     /// the first call still running waits for it. A body that fails stores nothing. Inputs are
     /// compared as JSON, so use no `HashSet` in one.
     ///
+    /// To replay a whole HTTP response, return a [`StoredResponse`](crate::StoredResponse).
+    ///
     /// ```
     /// # #[cfg(feature = "sqlx-sqlite")] #[tokio::main(flavor = "current_thread")]
     /// # async fn main() -> sqlx::Result<()> {
