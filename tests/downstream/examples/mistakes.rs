@@ -1,7 +1,7 @@
 //! Must not compile. `scripts/check-package` looks for each `says:` text in the compiler's errors.
 
 use tower::{Layer, service_fn};
-use tower_db_retry::{Db, RetryLayer, SqliteDb, Statement};
+use tower_db_retry::{Db, IdempotencyKey, RetryLayer, SqliteDb, Statement};
 
 async fn habits(db: SqliteDb) -> sqlx::Result<()> {
     // says: write `db.transaction(async |tx| { .. }).await`
@@ -18,6 +18,33 @@ async fn habits(db: SqliteDb) -> sqlx::Result<()> {
 async fn a_body_that_cannot_rerun(db: SqliteDb, once: tokio::sync::oneshot::Sender<()>) {
     // says: a transaction's body may run more than once
     let _: sqlx::Result<_> = db.transaction(async move |_| Ok(once.send(()))).await;
+}
+
+async fn a_key_that_is_tied_to_no_caller(db: SqliteDb, key: IdempotencyKey) {
+    // says: one user could get another's result
+    // says: write `key.scope(caller)`
+    let _: sqlx::Result<_> = db.idempotent(key, &5, async |_| Ok(())).await;
+}
+
+// The manual quotes the compiler's words for the next two, so that a search finds the fix.
+
+async fn a_body_with_no_error_type(db: SqliteDb) -> sqlx::Result<()> {
+    // says: type annotations needed
+    db.transaction(async |tx| {
+        sqlx::query("delete from carts").execute(tx).await?;
+        Ok(())
+    })
+    .await?;
+    Ok(())
+}
+
+async fn a_closure_that_returns_an_async_block(db: SqliteDb) -> sqlx::Result<()> {
+    // says: implementation of `AsyncFnOnce` is not general enough
+    db.transaction(|tx| async move {
+        sqlx::query("delete from carts").execute(tx).await?;
+        Ok(())
+    })
+    .await
 }
 
 // says: turn on its feature of tower-db-retry
