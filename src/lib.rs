@@ -129,8 +129,10 @@ mod manual {
     pages! {
         readme = "../README.md",
         axum = "../docs/axum.md",
+        deployments = "../docs/deployments.md",
         drivers = "../docs/drivers.md",
         exactly_once = "../docs/exactly-once.md",
+        guide = "../docs/guide.md",
         jdbc_and_sqlclient = "../docs/jdbc-and-sqlclient.md",
         rules = "../docs/rules.md",
         stacking = "../docs/stacking.md",
