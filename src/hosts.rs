@@ -9,6 +9,7 @@ pub(crate) use pool::{PoolSettings, take_pool_settings};
 use crate::connection_string::address::{Address, addresses};
 use crate::connection_string::names::Key;
 use crate::connection_string::pair::{Pair, flag};
+use crate::connection_string::startup;
 use crate::connection_string::syntax::{Form, Parts, Plus, Url, encode};
 use crate::dialect::Dialect;
 use crate::rules::spelling::fold;
@@ -47,6 +48,18 @@ pub(crate) fn split(
     let ours = [Key::Host, Key::HostAddr, Key::Port, Key::Target, Key::LoadBalance];
     let rest = parts.sources_without(&ours);
     Ok((addresses.iter().map(|address| for_host(parts.form, address, &rest)).collect(), target))
+}
+
+/// PostgreSQL's schemas, and the string without them. A pooler refuses them in a login, or drops them.
+pub(crate) fn take_search_path(connection_string: &str) -> Result<(Vec<String>, String), String> {
+    let parts = Parts::of_server(connection_string, Plus::Space).ok();
+    let schemas = parts.as_ref().map(|parts| startup::search_path(&parts.pairs)).transpose()?;
+    Ok(match parts.zip(schemas.filter(|schemas| !schemas.is_empty())) {
+        Some((parts, schemas)) => {
+            (schemas, parts.form.join(&parts.sources_without(&[Key::Schema, Key::SearchPath])))
+        }
+        None => (Vec::new(), connection_string.to_owned()),
+    })
 }
 
 fn asks_for_a_choice(parts: &Parts<'_>) -> bool {

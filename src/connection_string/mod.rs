@@ -6,6 +6,6 @@ pub(crate) mod address;
 pub(crate) mod demands;
 pub(crate) mod names;
 pub(crate) mod pair;
-mod startup;
+pub(crate) mod startup;
 pub(crate) mod syntax;
 pub(crate) mod tls;

@@ -38,6 +38,24 @@ pub(super) fn options(pairs: &[Pair<'_>]) -> Result<String, String> {
     Ok(words.join(" "))
 }
 
+/// The schemas that the parameters name, in order.
+pub(crate) fn search_path(pairs: &[Pair<'_>]) -> Result<Vec<String>, String> {
+    let is_path = |pair: &&Pair<'_>| matches!(pair.key, Some(Key::Schema | Key::SearchPath));
+    let Some((_, list)) = pairs.iter().find(is_path).map(setting).transpose()?.flatten() else {
+        return Ok(Vec::new());
+    };
+    let mut is_quoted = false;
+    let names = list.split(|next| {
+        is_quoted ^= next == '"';
+        next == ',' && !is_quoted
+    });
+    let read = |name: &str| match name.strip_prefix('"').and_then(|name| name.strip_suffix('"')) {
+        Some(quoted) => quoted.replace("\"\"", "\""),
+        None => name.to_ascii_lowercase(),
+    };
+    Ok(names.map(str::trim).map(read).collect())
+}
+
 fn setting(pair: &Pair<'_>) -> Result<Option<(String, String)>, String> {
     let (name, value) = match (pair.key, names::setting(&pair.name)) {
         (Some(Key::Schema | Key::SearchPath), _) if pair.value.is_empty() => {

@@ -181,7 +181,9 @@ impl<D: Driver> DbBuilder<D> {
 
     /// Leaves connecting to the first call.
     pub fn connect_lazy(mut self, connection_string: &str) -> Result<Db<D>, D::Error> {
-        let Parsed { settings, pool, hosts, target } = Parsed::<D>::new(connection_string)?;
+        let Parsed { settings, pool, hosts, target, search_path } =
+            Parsed::<D>::new(connection_string)?;
+        self.hooks.search_path = search_path;
         self.config.query_timeout =
             self.config.query_timeout.filter(|_| settings.query_timeout().is_none());
         let settings = self.settings.overridden_by(settings);

@@ -88,7 +88,9 @@ pub(crate) struct Pooler {
 
 /// What the driver does at login.
 #[derive(Clone, Copy)]
-pub(crate) struct Login {
+pub(crate) struct Login<'a> {
+    /// The schemas that the connection string names.
+    pub search_path: &'a [String],
     pub dialect: Dialect,
     /// The settings in its start-up packet.
     pub startup_settings: &'static [&'static str],
@@ -100,7 +102,7 @@ pub(crate) struct Login {
 pub(crate) type Identified = (Arc<dyn Engine>, Option<SessionId>);
 
 /// Finds out what the server is, and sets the session up.
-pub(crate) async fn identify(session: &mut dyn Ask, login: Login) -> Result<Identified, Error> {
+pub(crate) async fn identify(session: &mut dyn Ask, login: Login<'_>) -> Result<Identified, Error> {
     match login.dialect {
         Dialect::Postgres => postgres::identify(session, login).await,
         Dialect::MySql => mysql::identify(session, login).await,

@@ -128,6 +128,16 @@ pub(crate) trait Sessions: Sync {
         Ok(true)
     }
 
+    /// Behind a pooler: the settings of our login, which each transaction must make again.
+    fn local_settings(&self) -> &[String] {
+        &[]
+    }
+
+    /// Whether the server hangs up after this error.
+    fn ends_session(&self, _failure: Failure) -> bool {
+        false
+    }
+
     /// Behind a pooler: resets the session. It is sent with ROLLBACK, while the session is still ours.
     fn reset(&self) -> Option<&str> {
         None

@@ -44,8 +44,10 @@ pub(crate) struct Mode {
 #[derive(Clone, Copy, Default)]
 pub(crate) struct Begin<'a> {
     pub mode: Mode,
-    /// The ledger's statements. They run before the settings can change the role.
+    /// The ledger's statements.
     pub writes: &'a [String],
+    /// They claim a key, and must see every commit that a cluster has made.
+    pub claims_key: bool,
     pub settings: &'a [Setting],
     pub lock_timeout: Option<Duration>,
     pub take_id: bool,
@@ -70,7 +72,6 @@ pub(crate) struct Begun {
     pub lift_lock_timeout: Option<String>,
     /// The user's own lock timeout is as short as ours.
     pub has_shorter_lock_timeout: bool,
-    pub undo: Option<String>,
 }
 
 /// A server's number for a transaction, and what tells that run of that server from others.

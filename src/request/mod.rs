@@ -4,7 +4,9 @@ mod envelope;
 mod statement;
 mod value;
 
-pub(crate) use envelope::{Envelope, GiveUps, Setting};
+#[cfg(feature = "db")]
+pub(crate) use envelope::Setting;
+pub(crate) use envelope::{Envelope, GiveUps};
 pub use statement::Statement;
 pub use value::Value;
 

@@ -48,6 +48,7 @@ pub(crate) struct Parsed<D: Driver> {
     pub pool: PoolSettings,
     pub hosts: Vec<D::Options>,
     pub target: Target,
+    pub search_path: Arc<[String]>,
 }
 
 impl<D: Driver> Parsed<D> {
@@ -60,12 +61,20 @@ impl<D: Driver> Parsed<D> {
         let (settings, rest) =
             split(connection_string).map_err(|cause| refused(cause.to_string()))?;
         let (pool, rest) = hosts::take_pool_settings(&rest).map_err(refused)?;
-        let (hosts, target) = hosts::split(&rest, D::DIALECT).map_err(refused)?;
-        let hosts = hosts.iter().map(|host| D::options(host)).collect::<Result<_, _>>();
-        let hosts = hosts.map_err(|cause| {
-            refused("could not read the connection string".into()).with_source(cause)
-        })?;
-        Ok(Self { settings, pool, hosts, target })
+        let read = |text: &str| {
+            let (hosts, target) = hosts::split(text, D::DIALECT).map_err(refused)?;
+            let hosts = hosts.iter().map(|host| D::options(host)).collect::<Result<_, _>>();
+            hosts.map(|hosts| (hosts, target)).map_err(|cause| {
+                refused("could not read the connection string".into()).with_source(cause)
+            })
+        };
+        // The whole string first, so that parameters that contradict each other are found.
+        let ((mut hosts, target), mut search_path) = (read(&rest)?, Vec::new());
+        if D::DIALECT == Dialect::Postgres {
+            let (schemas, rest) = hosts::take_search_path(&rest).map_err(refused)?;
+            (search_path, hosts) = (schemas, read(&rest)?.0);
+        }
+        Ok(Self { settings, pool, hosts, target, search_path: search_path.into() })
     }
 }
 
@@ -138,10 +147,15 @@ impl<D: Driver> Connector<D> {
     ///
     /// If the string is malformed, or demands something that the driver cannot do.
     pub fn new(connection_string: &str) -> Result<Self, Error> {
-        let Parsed { pool, hosts, target, .. } = Parsed::<D>::new(connection_string)?;
+        let Parsed { pool, hosts, target, search_path, .. } = Parsed::<D>::new(connection_string)?;
+        if pool.max_connections.is_some() || pool.acquire_timeout.is_some() {
+            let message = "a Connector has no pool; in place of `connection_limit` and `pool_timeout`, \
+                           use `DbService::max_connections` and `DbService::acquire_timeout`";
+            return Err(Error::refused(ErrorKind::Config, message));
+        }
         Ok(Self {
             connect_timeout: pool.connect_timeout,
-            ..Self::from_parts(hosts, target, &Hooks::default())
+            ..Self::from_parts(hosts, target, &Hooks { search_path, ..Hooks::default() })
         })
     }
 

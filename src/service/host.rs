@@ -20,7 +20,9 @@ type BeforeConnect<O> = Arc<dyn Fn(&O) -> BoxFuture<'static, Result<O, BoxError>
 type AfterConnect<C> =
     Arc<dyn for<'c> Fn(&'c mut C) -> BoxFuture<'c, Result<(), BoxError>> + Send + Sync>;
 
+/// What goes with each login.
 pub(crate) struct Hooks<D: Driver> {
+    pub search_path: Arc<[String]>,
     pub before_connect: Option<BeforeConnect<D::Options>>,
     pub after_connect: Option<AfterConnect<D::Connection>>,
 }
@@ -64,15 +66,22 @@ impl<D: Driver> Host<D> {
     }
 }
 
+impl<D: Driver> Hooks<D> {
+    pub fn sets_sessions_up(&self) -> bool {
+        self.after_connect.is_some() || !self.search_path.is_empty()
+    }
+}
+
 impl<D: Driver> Default for Hooks<D> {
     fn default() -> Self {
-        Self { before_connect: None, after_connect: None }
+        Self { search_path: Arc::default(), before_connect: None, after_connect: None }
     }
 }
 
 impl<D: Driver> Clone for Hooks<D> {
     fn clone(&self) -> Self {
         Self {
+            search_path: self.search_path.clone(),
             before_connect: self.before_connect.clone(),
             after_connect: self.after_connect.clone(),
         }

@@ -20,9 +20,9 @@ pub(crate) use connector::{Parsed, connection_options};
 pub use db_service::DbService;
 pub use driver::{Driver, Operation, Preparation, Reply, StatementDriver};
 pub(crate) use host::{Hooks, Host};
+#[cfg(feature = "sqlx")]
+pub(crate) use pool::ForeignPool;
 pub use pool::Stats;
-pub(crate) use pool::{
-    ForeignPool, Lease, Limits, LoginRequest, Logins, Pool, Source, pool_options,
-};
+pub(crate) use pool::{Lease, Limits, LoginRequest, Logins, Pool, Source, pool_options};
 pub(crate) use queue::Queue;
 pub(crate) use statement::{Lone, summarize};

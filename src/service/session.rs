@@ -172,9 +172,8 @@ impl<D: StatementDriver> Session<D> {
         match result {
             Ok(reply) => {
                 if summary.kind == Kind::Write && summary.tx.left_open > 0 {
-                    lease.assume_transaction();
                     lease
-                        .set_up_transaction()
+                        .adopt_transaction()
                         .await
                         .map_err(|error| error.with_effect(Effect::Undone))?;
                 } else if summary.controls_transaction || summary.kind == Kind::Opaque {

@@ -190,7 +190,7 @@ impl<O> Lone<'_, O> {
             "this statement cannot run in a transaction, so `with_setting` cannot be kept to it alone"
         } else if connection.needs_own_session(self.summary).await? {
             "behind a pooler, a statement that cannot run in a transaction cannot have `after_connect` \
-             or change its session; send it to the server directly"
+             or `schema`, or change its session; send it to the server directly"
         } else {
             return self.write(connection).await;
         };

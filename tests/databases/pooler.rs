@@ -58,7 +58,7 @@ async fn bound_calls_never_run_one_anothers_statements() {
 #[ignore = "needs a server; run scripts/test"]
 async fn nothing_of_ours_or_the_users_stays_on_the_poolers_session() {
     run_case(pooled(), async |f| {
-        let state = "select name || setting from pg_settings where source = 'session' and name <> 'application_name' \
+        let state = "select name || setting from pg_settings where name <> 'application_name' \
             union all select statement from pg_prepared_statements \
             union all select nullif(current_setting('app.tenant', true), '') order by 1";
         // With one client at a time, PgBouncer has one session.
@@ -93,7 +93,7 @@ async fn a_wrong_password_gets_one_login() {
 
 #[tokio::test]
 #[ignore = "needs a server; run scripts/test"]
-async fn a_schema_in_the_url_is_honoured_or_refused() {
+async fn a_schema_in_the_url_is_honoured() {
     run_case(pooled(), async |f| {
         f.run("create schema shop; create table shop.t (n bigint)").await;
         let setup = Setup { properties: &["schema=shop"], ..Setup::default() };
@@ -103,6 +103,10 @@ async fn a_schema_in_the_url_is_honoured_or_refused() {
             .await
             .unwrap_or_else(|error| panic!("{}", full_text(&error)));
         db.execute("insert into t values (1)").await.unwrap();
+        assert_eq!(
+            f.backend.session(&f.url).await.run("select current_schema()::text").await,
+            ["public"]
+        );
         assert_eq!((f.numbers("select n from shop.t").await, f.stored().await), (vec![1], vec![]));
     })
     .await;

@@ -53,6 +53,18 @@ impl TokioPostgresOptions {
         Self { tls: Some(tls), ..self }
     }
 
+    /// Changes the driver's own settings, as a `before_connect` hook does to supply a password.
+    ///
+    /// ```
+    /// let builder = tower_db_retry::TokioPostgresDb::builder().before_connect(|options| async move {
+    ///     Ok(options.configure(|config| config.password("a fresh token")))
+    /// });
+    /// ```
+    pub fn configure(mut self, change: impl FnOnce(&mut Config) -> &mut Config) -> Self {
+        change(&mut self.config);
+        self
+    }
+
     /// How many prepared statements each connection keeps on the server. The default is 100.
     ///
     /// With 0, statements run unnamed, as they do by themselves behind a pooler that needs

@@ -36,11 +36,13 @@ impl Flavour {
     }
 }
 
+const PACKET_TOO_LARGE: i32 = 1153;
+
 const VARIABLES: &str = "SELECT 'client_version', @@version; SHOW VARIABLES WHERE Variable_name IN \
     ('read_only', 'innodb_read_only', 'wsrep_on', 'group_replication_group_name', \
     'group_replication_consistency', 'tidb_txn_mode')";
 
-pub(super) async fn identify(session: &mut dyn Ask, login: Login) -> Result<Identified, Error> {
+pub(super) async fn identify(session: &mut dyn Ask, login: Login<'_>) -> Result<Identified, Error> {
     let rows = unless_rejected(session.ask(VARIABLES).await)?.unwrap_or_default();
     let variable = |name: &str| {
         let row = rows.iter().find(|row| row.first().and_then(Option::as_deref) == Some(name));
@@ -100,6 +102,10 @@ impl Engine for MySql {
 
     fn refine(&self, error: Error) -> Error {
         let (reason, effect) = match (self.flavour, error.failure().number()) {
+            (_, Some(PACKET_TOO_LARGE)) => {
+                let message = "the statement is larger than the server's max_allowed_packet";
+                return error.with_effect(Effect::NotSent).with_message(message);
+            }
             // The node lost its cluster with a commit on its way.
             (Flavour::Galera, Some(1180)) | (Flavour::Group, Some(3100)) => {
                 (Reason::Failover, Effect::Unknown)

@@ -1,7 +1,7 @@
 use async_trait::async_trait;
 use tokio::time::Instant;
 
-use super::{Flavour, MySql};
+use super::{Flavour, MySql, PACKET_TOO_LARGE};
 use crate::engine::{
     Action, Activity, Ask, Cleaned, Cleaning, Residue, SessionId, Sessions, Target, TextRows,
     unless_rejected, value,
@@ -64,6 +64,10 @@ impl Sessions for MySql {
     fn why_connections_break(&self) -> &'static str {
         "the connection broke during a statement; if that happens every time, the statement or a \
          value in it may be larger than the server's max_allowed_packet"
+    }
+
+    fn ends_session(&self, failure: Failure) -> bool {
+        failure.number() == Some(PACKET_TOO_LARGE)
     }
 
     async fn is_in_autocommit(&self, session: &mut dyn Ask) -> Result<bool, Error> {

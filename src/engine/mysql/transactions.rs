@@ -14,7 +14,13 @@ impl Transactions for MySql {
         let level = begin.mode.isolation.map(|level| format!("SET TRANSACTION {}; ", level.sql()));
         let access =
             if begin.mode.read_only && !self.server.lacks_read_only { " READ ONLY" } else { "" };
-        let open = format!("{}START TRANSACTION{access}", level.unwrap_or_default());
+        let mut open = format!("{}START TRANSACTION{access}", level.unwrap_or_default());
+        if begin.claims_key && self.flavour == Flavour::Galera {
+            open = format!(
+                "SET @db_retry_wait = @@wsrep_sync_wait, wsrep_sync_wait = @@wsrep_sync_wait | 1; {open}; \
+                 SET wsrep_sync_wait = @db_retry_wait, @db_retry_wait = NULL"
+            );
+        }
         let (mut then, mut undo) = (Vec::new(), Vec::new());
         if begin.name_session && self.flavour.is_mysql() {
             then.push(select_session(false));

@@ -14,7 +14,7 @@ const KEPT_BY_POOLERS: &str =
 
 pub(in crate::engine) async fn identify(
     session: &mut dyn Ask,
-    login: Login,
+    login: Login<'_>,
 ) -> Result<Identified, Error> {
     // The id functions are called as well as looked for, because some hosted engines refuse them.
     let ids = format!(
@@ -72,7 +72,7 @@ impl Flavour {
 
 /// A setting from the start-up packet has the source `client` only on a direct connection. A pooler
 /// logs in by itself, and passes it on with `SET`.
-fn questions(login: Login, has_ids: &str) -> String {
+fn questions(login: Login<'_>, has_ids: &str) -> String {
     let names = login.startup_settings;
     // The hook of the user's pool may have set them again.
     let resets: String = (names.iter().filter(|_| !login.may_set_up))
@@ -94,21 +94,26 @@ fn questions(login: Login, has_ids: &str) -> String {
 async fn set_up(
     session: &mut dyn Ask,
     set: &str,
-    login: Login,
+    login: Login<'_>,
     has_check: bool,
 ) -> Result<Vec<String>, Error> {
+    let schemas: Vec<String> = login.search_path.iter().map(|name| literal(name)).collect();
+    let path = (!schemas.is_empty()).then(|| format!("{set} search_path = {}", schemas.join(", ")));
     // A trigger's notice can hold values.
     let quiet = login.logs_notices.then(|| format!("{set} client_min_messages = error"));
     // Without this, a backend that waits for a lock would not notice that its client has gone.
     let check = has_check.then(|| format!("{set} client_connection_check_interval = 250"));
-    let mut settings: Vec<String> = quiet.into_iter().chain(check).collect();
+    let needed = usize::from(path.is_some());
+    let mut settings: Vec<String> = path.into_iter().chain(quiet).chain(check).collect();
     while !settings.is_empty() {
         // With a second statement it is a transaction block, as `SET LOCAL` needs.
         let sql = settings.join("; ") + "; SELECT 1";
-        if unless_rejected(session.ask(&sql).await)?.is_some() {
-            break;
+        match session.ask(&sql).await {
+            Err(error) if error.failure().effect == Effect::Undone && settings.len() > needed => {
+                settings.pop();
+            }
+            answer => return answer.map(|_| settings),
         }
-        settings.pop();
     }
     Ok(settings)
 }

@@ -112,6 +112,10 @@ impl Sessions for Postgres {
         Ok(value(&session.ask(CAN_CHANGE_SESSIONS).await?, 0) != Some("0"))
     }
 
+    fn local_settings(&self) -> &[String] {
+        &self.local_settings
+    }
+
     fn reset(&self) -> Option<&str> {
         self.server.pooler.map(|_| self.reset.as_str())
     }

@@ -37,6 +37,9 @@ pub struct Connection<D: Driver> {
     undo: Vec<String>,
     after_end: Option<Box<dyn FnOnce() + Send>>,
     interrupt: Option<Arc<AtomicBool>>,
+    has_checked_hook: bool,
+    /// The unanswered request is a read, whose rows may come faster than we can drop them.
+    is_reading: bool,
     pub(super) patience: Patience,
 }
 
@@ -126,12 +129,16 @@ impl<D: Driver> Connection<D> {
             undo: Vec::new(),
             after_end: None,
             interrupt: None,
+            has_checked_hook: false,
+            is_reading: false,
             patience: Patience::default(),
         }
     }
 
     pub(super) async fn identify(&mut self) -> Result<(), Error> {
+        let search_path = self.host.hooks.search_path.clone();
         let login = Login {
+            search_path: &search_path,
             dialect: D::DIALECT,
             startup_settings: D::STARTUP_SETTINGS,
             logs_notices: D::LOGS_NOTICES,
@@ -232,7 +239,7 @@ impl<D: Driver> Connection<D> {
     pub(super) fn needs_transaction(&self, summary: &Summary) -> bool {
         self.server().pooler.is_some_and(|pooler| {
             !pooler.tracks_prepared_statements
-                || self.host.hooks.after_connect.is_some()
+                || self.host.hooks.sets_sessions_up()
                 || residue_of(summary) != Residue::None
         })
     }
@@ -243,7 +250,7 @@ impl<D: Driver> Connection<D> {
         if self.server().pooler.is_none() {
             return Ok(false);
         }
-        if summary.changes_session || self.host.hooks.after_connect.is_some() {
+        if summary.changes_session || self.host.hooks.sets_sessions_up() {
             return Ok(true);
         }
         if !summary.calls_routine {
@@ -296,6 +303,7 @@ impl<D: Driver> Connection<D> {
             Kind::Opaque => Some(Sent::InTransaction),
             _ => summary.tx.begins.then_some(Sent::InTransaction),
         };
+        self.is_reading = summary.kind == Kind::Read;
         let (driver, watch) = self.sending(sent)?;
         let waited = {
             let work =
@@ -304,7 +312,7 @@ impl<D: Driver> Connection<D> {
         };
         let result = self.answered(waited, limit);
         if self.is_usable() {
-            self.state = before;
+            (self.state, self.is_reading) = (before, false);
         }
         result.map_err(|error| self.statement_failed(error, summary))
     }
@@ -378,6 +386,10 @@ impl<D: Driver> Connection<D> {
             (_, Effect::Unknown) | (Reason::Connection, Effect::NotSent) => {
                 (self.state, error) = (State::Lost(sent), error.with_effect(Effect::Unknown));
                 Fitness::Lost
+            }
+            _ if self.engine.ends_session(error.failure()) => {
+                self.state = State::Lost(sent);
+                Fitness::Retired
             }
             (Reason::Connection, _) => Fitness::Outdated,
             (reason, _) if reason.is_outage() => Fitness::Retired,

@@ -76,9 +76,13 @@ impl<D: Driver> Connection<D> {
         let interrupt = self.interrupt.clone().filter(|_| sent != Sent::Commit);
         let (started, mut pause, mut idle_since) = (Instant::now(), GRACE, None);
         interrupt.iter().for_each(|flag| flag.store(true, SeqCst));
+        // While rows keep coming, a driver's ping may never yield, and no timer would fire.
+        let mut cancels_first = std::mem::take(&mut self.is_reading) && question.is_some();
         let mut reply = pin!(D::ping(self.link.driver()));
         loop {
-            if let Ok(answer) = timeout(pause, reply.as_mut()).await {
+            if !std::mem::take(&mut cancels_first)
+                && let Ok(answer) = timeout(pause, reply.as_mut()).await
+            {
                 interrupt.iter().for_each(|flag| flag.store(false, SeqCst));
                 return is_answer(&answer);
             }

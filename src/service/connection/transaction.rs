@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::{Connection, Sent, State};
 use crate::engine::{Begin, Begun, Residue};
-use crate::failure::{Effect, Error, Outcome, Reason};
+use crate::failure::{Effect, Error, ErrorKind, Outcome, Reason};
 use crate::service::Driver;
 
 pub(crate) enum CommitError {
@@ -73,7 +73,6 @@ impl<D: Driver> Connection<D> {
             }
         })?;
         let mut begun = engine.begun(&begin, rows);
-        self.undo.extend(begun.undo.take());
         self.session = self.session.take().or(begun.session.take());
         Ok(begun)
     }
@@ -83,12 +82,28 @@ impl<D: Driver> Connection<D> {
     }
 
     /// Behind a pooler, runs the user's hook on the session that this transaction holds.
-    pub(in crate::service) async fn set_up_transaction(&mut self) -> Result<(), Error> {
+    async fn set_up_transaction(&mut self) -> Result<(), Error> {
         if self.has_hook_for_each_transaction() {
             self.residue = Residue::Certain;
             self.run_hook().await?;
+            if !self.has_checked_hook && self.engine().is_in_autocommit(self).await? {
+                self.retire();
+                let message = "behind a pooler, the after_connect hook must not end the transaction that it runs in";
+                return Err(Error::refused(ErrorKind::Config, message));
+            }
+            self.has_checked_hook = true;
         }
         Ok(())
+    }
+
+    /// After the user's own BEGIN, does what ours would have.
+    pub(in crate::service) async fn adopt_transaction(&mut self) -> Result<(), Error> {
+        self.assume_transaction();
+        let engine = self.engine();
+        if !engine.local_settings().is_empty() {
+            self.batch(&engine.local_settings().join("; ")).await?;
+        }
+        self.set_up_transaction().await
     }
 
     /// Runs `writes` and commits, in one round trip.

@@ -180,7 +180,8 @@ impl<D: Driver> Pool<D> {
         let logins = match &self.source {
             Source::Own(logins) => logins,
             Source::Foreign { pool, host, engine: known } => {
-                let engine = known.get().cloned().unwrap_or_else(|| engine::assumed(D::DIALECT));
+                let found = known.get();
+                let engine = found.cloned().unwrap_or_else(|| engine::assumed(D::DIALECT));
                 let borrowed = pool.acquire().await.inspect_err(|error| {
                     if pool.is_timeout(error) {
                         self.metrics.timed_out();
@@ -190,7 +191,7 @@ impl<D: Driver> Pool<D> {
                 let slot = slot.expect("the user's pool has no limit of ours");
                 let mut lease = Lease::new(slot, Pooled::borrowed(connection));
                 self.is_failing.store(false, Relaxed);
-                if known.get().is_none() {
+                if found.is_none() {
                     lease.identify().await?;
                     known.get_or_init(|| lease.engine());
                 }

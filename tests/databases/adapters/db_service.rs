@@ -63,8 +63,8 @@ impl<D: Numbers> Stack<D> {
             pool = pool.query_timeout(limit);
         }
         let service = ServiceBuilder::new()
-            .map_err(Error::from)
             .layer(retry)
+            .map_err(Error::from)
             .layer(TimeoutLayer::new(setup.attempt_timeout.unwrap_or(millis(100_000))))
             .service(pool.clone());
         Ok(Self { service: BoxCloneService::new(service), pool, declare: |statement| statement })
@@ -140,7 +140,11 @@ where
 {
     let mut backend = Backend::of::<D>();
     backend.open = |url, setup, retries| {
-        Box::pin(async move { Ok(Rc::new(Stack::<D>::new(&url, setup, retries)?) as _) })
+        Box::pin(async move {
+            let stack = Stack::<D>::new(&url, setup, retries)?;
+            stack.send(Method::Execute, "select 1").await?;
+            Ok(Rc::new(stack) as _)
+        })
     };
     backend
 }

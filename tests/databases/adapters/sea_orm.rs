@@ -50,8 +50,13 @@ fn over_pool() -> Backend {
     backend
 }
 
-suite!(postgres, of::<Postgres>(), needs_server, [portable, locking, servers, postgres, sessions]);
+suite!(
+    postgres,
+    of::<Postgres>(),
+    needs_server,
+    [portable, locking, servers, direct, postgres, sessions]
+);
 suite!(pgbouncer, of::<Postgres>().through(Path::PgBouncer), needs_server, [portable]);
-suite!(mysql, of::<MySql>(), needs_server, [portable, locking, servers, mysql]);
+suite!(mysql, of::<MySql>(), needs_server, [portable, locking, servers, direct, mysql]);
 suite!(sqlite, of::<Sqlite>(), embedded, [portable, locking, sqlite]);
 suite!(sqlite_pool, over_pool(), embedded, [portable]);

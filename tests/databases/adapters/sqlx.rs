@@ -57,7 +57,7 @@ suite!(
     postgres,
     Backend::of::<Postgres>(),
     needs_server,
-    [portable, locking, servers, postgres, sessions, round_trips, pool]
+    [portable, locking, servers, direct, postgres, sessions, round_trips, pool]
 );
 suite!(
     pgbouncer,
@@ -69,7 +69,7 @@ suite!(
     mysql,
     Backend::of::<MySql>(),
     needs_server,
-    [portable, locking, servers, mysql, sessions, round_trips, pool]
+    [portable, locking, servers, direct, mysql, sessions, round_trips, pool]
 );
 suite!(
     galera,

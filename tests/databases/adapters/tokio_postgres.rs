@@ -76,7 +76,7 @@ suite!(
     named,
     Backend::of::<TokioPostgres>(),
     needs_server,
-    [portable, locking, servers, postgres, sessions, round_trips, pool]
+    [portable, locking, servers, direct, postgres, sessions, round_trips, pool]
 );
 suite!(
     pgbouncer,
@@ -84,4 +84,4 @@ suite!(
     needs_server,
     [portable, locking, servers, sessions]
 );
-suite!(unnamed, without_cache(), needs_server, [portable, locking, servers, postgres]);
+suite!(unnamed, without_cache(), needs_server, [portable, locking, servers, direct, postgres]);

@@ -193,7 +193,7 @@ pub async fn a_table_written_by_the_first_release_opens_whole(f: &Fixture) {
 pub async fn a_missing_ledger_is_named_and_can_be_created(f: &Fixture) {
     let named = Setup { ledger: Some(Ledger::default().table("my_keys")), ..Setup::default() };
     let db = f.backend.connect(&f.url, named).await.unwrap();
-    assert!(not_applied(db.idempotent("a", 0, insert).await).to_string().contains("create_ledger"));
+    assert!(db.idempotent("a", 0, insert).await.unwrap_err().to_string().contains("create_ledger"));
     try_join_all((0..4).map(|_| db.inner.create_ledger())).await.unwrap();
     db.idempotent("a", 0, insert).await.unwrap();
     assert_eq!(

@@ -102,6 +102,17 @@ macro_rules! suite {
             dropping_a_call_during_begin_leaks_no_transaction
         );
         $crate::conformance::suite!(@commit $needs);
+        $crate::conformance::suite!(@cases $needs outage:
+            a_login_is_tried_count_plus_one_times
+            a_silent_server_hits_the_connect_timeout
+            one_probe_connects_for_all_who_wait
+            after_a_long_outage_calls_fail_at_once_until_a_probe_succeeds
+            waiters_are_bounded_in_number_and_time
+            the_budget_keeps_extra_load_near_a_fifth
+        );
+        $crate::conformance::suite!(@cases $needs cancellation:
+            a_call_dropped_at_any_stage_leaks_nothing
+        );
     };
     (@commit $needs:ident) => {
         $crate::conformance::suite!(@cases $needs commit:
@@ -126,6 +137,19 @@ macro_rules! suite {
             a_fenced_commit_never_lands
             with_the_ledger_a_lone_write_is_settled
         );
+    };
+    // With no pooler between.
+    (@direct $needs:ident) => {
+        mod direct {
+            use super::backend;
+
+            $crate::conformance::suite!(@cases $needs outage:
+                a_missing_database_or_a_bad_password_fails_on_the_first_login
+            );
+            $crate::conformance::suite!(@cases $needs cancellation:
+                a_session_whose_check_is_lost_or_dropped_is_not_lent_again
+            );
+        }
     };
     (@sessions $needs:ident) => {
         $crate::conformance::suite!(@cases $needs sessions:
@@ -155,19 +179,6 @@ macro_rules! suite {
             a_timeout_or_a_deadline_stops_a_running_statement
             a_timeout_fires_while_rows_keep_arriving
             the_pool_keeps_its_minimum_and_closes_what_is_idle_or_old
-        );
-        $crate::conformance::suite!(@cases $needs outage:
-            a_login_is_tried_count_plus_one_times
-            a_missing_database_or_a_bad_password_fails_on_the_first_login
-            a_silent_server_hits_the_connect_timeout
-            one_probe_connects_for_all_who_wait
-            after_a_long_outage_calls_fail_at_once_until_a_probe_succeeds
-            waiters_are_bounded_in_number_and_time
-            the_budget_keeps_extra_load_near_a_fifth
-        );
-        $crate::conformance::suite!(@cases $needs cancellation:
-            a_call_dropped_at_any_stage_leaks_nothing
-            a_session_whose_check_is_lost_or_dropped_is_not_lent_again
         );
     };
     // The cases with no transaction, which a `DbService` can run too.

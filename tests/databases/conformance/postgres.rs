@@ -188,7 +188,7 @@ pub async fn taking_the_id_early_changes_nothing(f: &Fixture) {
     db.transaction_with(TxOptions::serializable(), sees_a_row_from_just_before_its_first_query)
         .await
         .unwrap();
-    assert_eq!(early_ids(), 5);
+    assert_eq!(early_ids(), 6);
 
     let sets_its_level = async |tx: &mut Tx| {
         tx.execute("set transaction isolation level repeatable read").await?;
@@ -198,7 +198,7 @@ pub async fn taking_the_id_early_changes_nothing(f: &Fixture) {
     not_applied(db.transaction(async |_| Err(declined())).await);
     db.transaction(async |_| Ok(0)).await.unwrap();
     db.transaction(async |tx| Ok(tx.all("select n from t").await?[0])).await.unwrap();
-    assert_eq!((early_ids(), f.stored().await.len()), (5, 6));
+    assert_eq!((early_ids(), f.stored().await.len()), (6, 6));
 }
 
 /// On PostgreSQL, once a call site has written, its BEGIN goes out with the first statement.

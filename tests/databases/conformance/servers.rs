@@ -52,7 +52,7 @@ pub async fn a_write_that_times_out_is_sent_once(f: &Fixture) {
     let by_property = Setup { properties: &["queryTimeout=1"], ..Setup::rules("timeout:3,0+0") };
     for setup in [by_layer, by_property] {
         let (db, proxy) = f.proxied(setup).await;
-        let delayed = proxy.inject(Trigger::sql("insert into t"), Fault::DelayReply(millis(5000)));
+        let delayed = proxy.inject(f.commit_of("insert into t"), Fault::DelayReply(millis(5000)));
         let error = unknown(db.execute("insert into t values (1)").await);
         assert_eq!(
             (error.failure().reason, error.stop()),
@@ -92,7 +92,7 @@ pub async fn a_lost_reply_repeats_a_read_and_not_a_write(f: &Fixture) {
     proxy.inject(Trigger::sql("from accounts"), Fault::LoseReply);
     assert_eq!(db.all("select id from accounts order by id").await.unwrap(), [1, 2, 3, 4]);
 
-    proxy.inject(Trigger::sql("insert into t"), Fault::LoseReply);
+    proxy.inject(f.commit_of("insert into t"), Fault::LoseReply);
     assert_eq!(
         unknown(db.execute("insert into t values (1)").await).stop(),
         Some(Stop::MayBeApplied)
@@ -113,7 +113,7 @@ pub async fn a_write_behind_a_view_is_not_repeated(f: &Fixture) {
     .await;
     f.run("create view innocent as select bump() as n").await;
     let (db, proxy) = f.proxied(Setup::default()).await;
-    proxy.inject(Trigger::sql("innocent"), Fault::LoseReply);
+    proxy.inject(f.commit_of("innocent"), Fault::LoseReply);
     unknown(db.all("select n from innocent").await);
     assert_eq!(f.stored().await, [1]);
 }
@@ -121,7 +121,7 @@ pub async fn a_write_behind_a_view_is_not_repeated(f: &Fixture) {
 pub async fn a_later_refusal_does_not_hide_an_earlier_unknown(f: &Fixture) {
     let setup = Setup { properties: &["connectRetryCount=0"], ..Setup::rules("connection:2,0+0") };
     let (db, proxy) = f.proxied(setup).await;
-    proxy.inject(Trigger::sql("insert into t"), Fault::LoseReply);
+    proxy.inject(f.commit_of("insert into t"), Fault::LoseReply);
     proxy.inject(Trigger::connect().always(), Fault::CutBefore);
     let error = unknown(db.assume_idempotent().execute("insert into t values (1)").await);
     assert_eq!((error.attempts(), f.stored().await), (2, vec![1]));
@@ -152,8 +152,11 @@ pub async fn a_session_setting_does_not_reach_the_next_borrower(f: &Fixture) {
     assert_eq!(inside.await.unwrap(), 77);
     assert_ne!(db.first(read).await.unwrap(), Some(77));
 
-    let leaky = Setup { session_sql: Some("begin".into()), ..Setup::default() };
-    assert_eq!(f.backend.connect(&f.url, leaky).await.err().unwrap().kind(), ErrorKind::Config);
+    // Behind a pooler, the hook runs inside each transaction.
+    let control = if f.backend.path == Path::PgBouncer { "commit" } else { "begin" };
+    let leaky = Setup { session_sql: Some(control.into()), lazy: true, ..Setup::default() };
+    let error = not_applied(f.db_with(leaky).await.execute("insert into t values (1)").await);
+    assert_eq!((error.kind(), f.stored().await), (ErrorKind::Config, vec![]));
 }
 
 pub async fn stale_connections_do_not_use_up_the_count(f: &Fixture) {

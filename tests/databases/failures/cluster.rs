@@ -136,7 +136,24 @@ async fn late_commits_behind_a_balancer() {
             late.finished().await;
         }
     }
+    a_repeat_on_a_lagging_node_is_replayed(&trial).await;
     assert_eq!(trial.assert_exactly_once().await.not_applied, 0);
+}
+
+/// Its body must not run, since a failure there would be called "not applied".
+async fn a_repeat_on_a_lagging_node_is_replayed(trial: &Trial) {
+    let Trial { cluster, fixture, .. } = trial;
+    let on = async |node: usize| {
+        let url = with_database(cluster.nodes[node].url(), &fixture.name);
+        fixture.backend.connect(&url, Setup::ledger()).await.unwrap()
+    };
+    let (first, lagging) = (on(0).await, on(1).await);
+    cluster.lag(1, LAG).await;
+    first.idempotent("repeated", 0, async |_| Ok(7)).await.unwrap();
+    assert_eq!(
+        lagging.idempotent("repeated", 0, async |_| Err(declined())).await.unwrap(),
+        (7, true)
+    );
 }
 
 /// Moves the writer from node to node. Each time COMMITs are cut, and the next writer lags.

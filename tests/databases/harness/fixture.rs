@@ -5,7 +5,7 @@ use std::rc::Rc;
 use futures::future::{LocalBoxFuture, join};
 use tempfile::TempDir;
 use tokio::sync::watch;
-use tower_db_retry::testing::FaultProxy;
+use tower_db_retry::testing::{FaultProxy, Trigger};
 use tower_db_retry::{Dialect, Driver, Error, Failure};
 
 use super::facade::{Adapter, AnyDb, Db, Direct, Result, Session, Setup, Tx};
@@ -218,6 +218,11 @@ impl Fixture {
             Dialect::MySql => mysql,
             _ => sqlite,
         }
+    }
+
+    /// The request that commits a lone statement. Behind a pooler, that runs in a transaction.
+    pub fn commit_of(&self, sql: &str) -> Trigger {
+        if self.backend.path == Path::PgBouncer { Trigger::commit() } else { Trigger::sql(sql) }
     }
 
     /// A binary literal.
