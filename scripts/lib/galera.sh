@@ -48,6 +48,7 @@ wsrep-cluster-name = $name
 wsrep-cluster-address = gcomm://$peers
 wsrep-node-name = node-$node
 wsrep-node-address = 127.0.0.1:$((port + 1))
+wsrep-node-incoming-address = 127.0.0.1:$port
 wsrep-sst-method = rsync
 wsrep-sst-receive-address = 127.0.0.1:$((port + 3))
 wsrep-provider-options = "gmcast.listen_addr=tcp://127.0.0.1:$((port + 1));ist.recv_addr=127.0.0.1:$((port + 2));ist.recv_bind=127.0.0.1:$((port + 2));gcache.size=64M;pc.recovery=false"

@@ -156,7 +156,7 @@ impl<O> Lone<'_, O> {
         }
         let error = match connection.run(self.operation, summary, self.query_timeout).await {
             Ok(output) if self.force_read_only => return Ok(output),
-            Ok(output) => match connection.commit(&[]).await {
+            Ok(output) => match connection.commit_within(self.query_timeout).await {
                 Ok(()) => return Ok(output),
                 Err(CommitError::Refused(error)) => error,
                 Err(CommitError::Lost(error)) => return Err(error.with_effect(Effect::Unknown)),
@@ -195,7 +195,8 @@ impl<O> Lone<'_, O> {
             return self.write(connection).await;
         };
         let error = cause.unwrap_or_else(|| Error::refused(ErrorKind::Misuse, message));
-        Err(error.with_kind(ErrorKind::Misuse).with_message(message))
+        // What ran was in our transaction, and was rolled back.
+        Err(error.with_kind(ErrorKind::Misuse).with_message(message).with_effect(Effect::NotSent))
     }
 }
 

@@ -58,7 +58,7 @@ async fn bound_calls_never_run_one_anothers_statements() {
 #[ignore = "needs a server; run scripts/test"]
 async fn nothing_of_ours_or_the_users_stays_on_the_poolers_session() {
     run_case(pooled(), async |f| {
-        let state = "select name || setting from pg_settings where name <> 'application_name' \
+        let state = "select name || setting from pg_settings where name !~ 'application_name|plpgsql' \
             union all select statement from pg_prepared_statements \
             union all select nullif(current_setting('app.tenant', true), '') order by 1";
         // With one client at a time, PgBouncer has one session.

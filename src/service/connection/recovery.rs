@@ -153,12 +153,14 @@ impl<D: Driver> Connection<D> {
             State::Unanswered(_) | State::Silent(_) => (Action::End, self.question()),
             _ => (Action::Look, None),
         };
+        // A silent session was seen to be idle, or its server is out of reach.
+        let may_be_at_work = !matches!(self.state, State::Silent(_));
         drop(self);
         let Some(question) = question else { return };
         let started = Instant::now();
-        loop {
+        while may_be_at_work && started.elapsed() < LONGEST_STOP {
             match question.ask(action).await {
-                Finding::AtWork if started.elapsed() < LONGEST_STOP => sleep(GRACE * 5).await,
+                Finding::AtWork => sleep(GRACE * 5).await,
                 Finding::Unreachable => break,
                 _ => return,
             }

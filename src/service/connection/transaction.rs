@@ -131,6 +131,15 @@ impl<D: Driver> Connection<D> {
         result
     }
 
+    /// For a lone statement, whose time limit covers its commit too.
+    pub(in crate::service) async fn commit_within(
+        &mut self,
+        limit: Option<Duration>,
+    ) -> Result<(), CommitError> {
+        self.patience.reply = self.patience.reply.into_iter().chain(limit).min();
+        self.commit(&[]).await
+    }
+
     /// Says what the rollback left. If it fails the connection is closed, which rolls back too.
     pub(crate) async fn rollback(&mut self) -> Outcome {
         if self.state != State::InTransaction {

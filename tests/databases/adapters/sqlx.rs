@@ -71,11 +71,12 @@ suite!(
     needs_server,
     [portable, locking, servers, direct, mysql, sessions, round_trips, pool]
 );
+suite!(galera, Backend::of::<MySql>().through(Path::Galera), needs_server, [portable, commit]);
 suite!(
-    galera,
-    Backend::of::<MySql>().through(Path::Galera),
+    galera_node,
+    Backend::of::<MySql>().through(Path::GaleraNode),
     needs_server,
-    [portable, locking, commit, sessions]
+    [locking, sessions]
 );
 suite!(sqlite, Backend::of::<Sqlite>(), embedded, [portable, locking, sqlite]);
 suite!(postgres_pool, over_pool!(Postgres), needs_server, [portable]);

@@ -127,7 +127,6 @@ macro_rules! suite {
             a_check_whose_first_two_connects_fail
             a_check_that_never_connects
             with_no_check_a_lost_commit_is_unknown
-            a_commit_later_than_the_checks_patience_is_unknown
             a_timeout_during_commit_is_settled
             a_commit_that_surely_failed_is_left_to_the_rules
             a_read_only_transaction_reruns_with_no_check
@@ -138,11 +137,14 @@ macro_rules! suite {
             with_the_ledger_a_lone_write_is_settled
         );
     };
-    // With no pooler between.
+    // With no pooler or balancer between.
     (@direct $needs:ident) => {
         mod direct {
             use super::backend;
 
+            $crate::conformance::suite!(@cases $needs commit:
+                a_commit_later_than_the_checks_patience_is_unknown
+            );
             $crate::conformance::suite!(@cases $needs outage:
                 a_missing_database_or_a_bad_password_fails_on_the_first_login
             );

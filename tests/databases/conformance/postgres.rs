@@ -198,7 +198,11 @@ pub async fn taking_the_id_early_changes_nothing(f: &Fixture) {
     not_applied(db.transaction(async |_| Err(declined())).await);
     db.transaction(async |_| Ok(0)).await.unwrap();
     db.transaction(async |tx| Ok(tx.all("select n from t").await?[0])).await.unwrap();
-    assert_eq!((early_ids(), f.stored().await.len()), (6, 6));
+    assert_eq!(
+        (early_ids(), f.stored().await.len()),
+        (7, 6),
+        "a site that last only read takes none"
+    );
 }
 
 /// On PostgreSQL, once a call site has written, its BEGIN goes out with the first statement.

@@ -34,6 +34,8 @@ pub enum Path {
     PgBouncer,
     /// A round-robin balancer before three Galera nodes.
     Galera,
+    /// Just one of them, for cases in which sessions wait for one another's locks.
+    GaleraNode,
 }
 
 impl Backend {
@@ -90,6 +92,8 @@ pub struct Fixture {
     /// For the test's own sessions, which go round a pooler.
     direct_url: String,
     pub name: String,
+    /// A cluster's.
+    nodes: Vec<String>,
     server: Option<String>,
     _files: Option<TempDir>,
 }
@@ -99,7 +103,7 @@ impl Fixture {
     pub async fn new(backend: Backend) -> Self {
         let variable = match backend.dialect {
             _ if backend.path == Path::PgBouncer => return Self::behind_pgbouncer(backend).await,
-            _ if backend.path == Path::Galera => "GALERA_URL",
+            _ if backend.path != Path::Direct => return Self::on_galera(backend).await,
             Dialect::Postgres => "POSTGRES_URL",
             Dialect::MySql => "MYSQL_URL",
             Dialect::MsSql => "MSSQL_URL",
@@ -113,6 +117,7 @@ impl Fixture {
                     direct_url: url.clone(),
                     url,
                     name: String::new(),
+                    nodes: Vec::new(),
                     server: None,
                     _files: Some(files),
                 }
@@ -121,6 +126,27 @@ impl Fixture {
             }
         };
         Self::on(backend, &from_environment(variable)).await
+    }
+
+    async fn on_galera(backend: Backend) -> Self {
+        let balancer = from_environment("GALERA_URL");
+        let members = "select variable_value from information_schema.global_status \
+                       where variable_name = 'wsrep_incoming_addresses'";
+        let members = backend.session(&balancer).await.run(members).await.remove(0);
+        let (login, _) = balancer.split_once('@').unwrap();
+        let nodes: Vec<_> = members.split(',').map(|node| format!("{login}@{node}/test")).collect();
+        let mut fixture = Self { nodes: nodes.clone(), ..Self::on(backend, &nodes[0]).await };
+        if backend.path == Path::Galera {
+            fixture.url = with_database(&balancer, &fixture.name);
+        }
+        fixture.catch_up().await;
+        fixture
+    }
+
+    async fn catch_up(&self) {
+        for node in &self.nodes {
+            self.backend.session(node).await.run("set wsrep_sync_wait = 1; begin; commit").await;
+        }
     }
 
     async fn behind_pgbouncer(backend: Backend) -> Self {
@@ -148,6 +174,7 @@ impl Fixture {
             direct_url: url.clone(),
             url,
             name,
+            nodes: Vec::new(),
             server: Some(server.to_owned()),
             _files: None,
         }
@@ -200,7 +227,10 @@ impl Fixture {
     }
 
     pub async fn run(&self, sql: &str) -> Vec<String> {
-        self.session().await.run(sql).await
+        self.catch_up().await;
+        let rows = self.session().await.run(sql).await;
+        self.catch_up().await;
+        rows
     }
 
     pub async fn numbers(&self, sql: &str) -> Vec<i64> {
