@@ -97,7 +97,7 @@ pub async fn overload(report: &Report, name: &str, load: Transfers) {
 }
 
 pub async fn deadlocks(report: &Report, name: &str, rows: u64) {
-    let (load, window) = (Transfers::over(rows).with(Variant::Unordered), seconds(2.5));
+    let (load, window) = (Transfers::over(rows).with(Variant::Unordered), seconds(6.0));
     // PostgreSQL looks for a deadlock after a second, so a shorter trial would say nothing.
     let plain = best_for_goodput(load, &Setting::candidates(), seconds(1.5)).await;
     let timed =

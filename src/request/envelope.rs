@@ -61,12 +61,14 @@ impl CallId {
         is_set
     }
 
+    #[inline]
     pub fn get(&self) -> u64 {
         self.0.load(Relaxed)
     }
 }
 
 impl Clone for CallId {
+    #[inline]
     fn clone(&self) -> Self {
         Self(self.get().into())
     }

@@ -134,6 +134,36 @@ async fn our_lock_timeout_spends_no_count_and_lets_an_honest_wait_finish() {
 
 #[tokio::test]
 #[ignore = "needs a server; run scripts/test"]
+async fn a_run_that_was_waiting_before_the_deadlock_lets_go_of_its_locks() {
+    run_case(Backend::of::<Postgres>(), async |f| {
+        let (db, runs, reran) = (f.db().await, Runs::default(), Notify::new());
+        let mut rival = f.rival().await;
+        let wait = db.transaction(async |tx| {
+            if !runs.is_first() {
+                reran.notify_one();
+            }
+            insert(tx).await?;
+            tx.execute("update accounts set n = n + 1 where id = 2").await
+        });
+        let others = async {
+            f.until_blocked().await;
+            let victim = Runs::default();
+            db.transaction(
+                async |tx| if victim.is_first() { tx.script(DEADLOCK).await } else { Ok(0) },
+            )
+            .await
+            .unwrap();
+            reran.notified().await;
+            rival.run("rollback").await
+        };
+        tokio::join!(wait, others).0.unwrap();
+        assert_eq!((db.retries().len(), f.stored().await), (1, vec![1]));
+    })
+    .await;
+}
+
+#[tokio::test]
+#[ignore = "needs a server; run scripts/test"]
 async fn our_lock_timeout_is_never_longer_than_the_users_nor_used_where_a_deadlock_is_not_rerun() {
     run_case(Backend::of::<Postgres>(), async |f| {
         let own = Setup { session_sql: Some("set lock_timeout = 3".into()), ..Setup::default() };

@@ -11,7 +11,8 @@ use std::sync::{Arc, Mutex, PoisonError, RwLock};
 use std::time::Duration;
 
 use futures::future::select;
-use tokio::time::{Instant, sleep_until, timeout};
+use tokio::sync::Notify;
+use tokio::time::{Instant, sleep, sleep_until, timeout};
 
 use super::limit::Limit;
 use crate::failure::{Error, Failure, Reason};
@@ -57,6 +58,7 @@ pub(in crate::db) struct Site {
     /// Held by the one waiter that watches for a stall, so that the others need no timer.
     watch: tokio::sync::Mutex<()>,
     has_met_deadlock: AtomicBool,
+    on_deadlock: Notify,
     /// When lock waits were last shortened, and for how long.
     caution: Mutex<Option<(Instant, Duration)>>,
     last_only_read: AtomicBool,
@@ -73,6 +75,7 @@ impl Site {
             limit: Mutex::default(),
             watch: tokio::sync::Mutex::default(),
             has_met_deadlock: false.into(),
+            on_deadlock: Notify::new(),
             caution: Mutex::default(),
             last_only_read: false.into(),
         }
@@ -131,12 +134,26 @@ impl Site {
         };
         *caution = Some((Instant::now(), length));
         self.has_met_deadlock.store(self.is_enabled, Relaxed);
+        drop(caution);
+        self.on_deadlock.notify_waiters();
+    }
+
+    /// For a statement of a run that began with no lock timeout: ends when one would have fired,
+    /// had the run known of the deadlock. Each such run could otherwise hold the rest up for a second.
+    pub async fn late_lock_timeout(&self) {
+        loop {
+            let met = self.on_deadlock.notified();
+            match self.lock_timeout(0) {
+                Some(limit) => return sleep(limit).await,
+                None => met.await,
+            }
+        }
     }
 
     /// A lock timeout that breaks a deadlock long before the server would look for one. It grows
     /// each time that it has ended this call's run, and then goes, so that an honest wait can finish.
     pub fn lock_timeout(&self, times_hit: u32) -> Option<Duration> {
-        const SHORTEST_MILLIS: u64 = 8;
+        const SHORTEST_MILLIS: u64 = 5;
         const HITS_ALLOWED: u32 = 9;
         let is_cautious = self.has_met_deadlock.load(Relaxed)
             && lock(&self.caution).is_some_and(|(since, length)| since.elapsed() < length);

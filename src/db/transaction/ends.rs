@@ -53,7 +53,7 @@ impl<D: Driver> Transaction<D> {
             writes: &writes,
             claims_key: plan.key.is_some(),
             settings: plan.settings.as_deref().unwrap_or_default(),
-            lock_timeout: plan.lock_timeout.filter(|_| server.finds_deadlocks_slowly),
+            lock_timeout: plan.lock_timeout,
             take_id: has_ids && may_query && !plan.expects_only_reads,
             name_session: may_query,
         };

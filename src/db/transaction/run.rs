@@ -6,7 +6,6 @@
 use std::pin::pin;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
-use std::time::Duration;
 
 use tokio::time::Instant;
 
@@ -47,8 +46,9 @@ pub(in crate::db) struct Run<'a, D: Driver> {
     earlier: Earlier,
     pub(super) bounds: Bounds<'a>,
     /// The call site, and when the call began.
-    pub(super) site: Option<(&'a Site, Instant)>,
-    pub(super) lock_timeout: Option<Duration>,
+    pub(super) site: Option<(&'a Arc<Site>, Instant)>,
+    /// How often our lock timeout has ended this call's runs. `None` if it may not be used.
+    pub(super) lock_timeouts_hit: Option<u32>,
     /// Roll back even if the body succeeds.
     pub(super) is_rehearsal: bool,
     body: Arc<Body>,
@@ -71,7 +71,7 @@ impl<'a, D: Driver> Run<'a, D> {
             earlier,
             bounds: call.bounds(earlier),
             site: None,
-            lock_timeout: None,
+            lock_timeouts_hit: None,
             is_rehearsal: false,
             body: Arc::new(body),
             permit: None,
@@ -127,6 +127,9 @@ impl<'a, D: Driver> Run<'a, D> {
         }
         let lease = call.db.pool.acquire(call.waits_for_server).await?;
         let defers = lease.server().defers_begin && options.key.is_none();
+        let shortens =
+            self.site.zip(self.lock_timeouts_hit).filter(|_| lease.server().finds_deadlocks_slowly);
+        let lock_timeout = shortens.and_then(|((site, _), hit)| site.lock_timeout(hit));
         let plan = Plan {
             db: call.db.clone(),
             narrowed: call.narrowed.clone(),
@@ -134,7 +137,10 @@ impl<'a, D: Driver> Run<'a, D> {
             key: options.key.clone(),
             settings: call.settings.clone(),
             query_timeout: call.query_timeout,
-            lock_timeout: self.lock_timeout,
+            lock_timeout,
+            unwarned_site: shortens
+                .filter(|(_, hit)| *hit == 0 && lock_timeout.is_none())
+                .map(|((site, _), _)| site.clone()),
             waits_for_server: call.waits_for_server,
             expects_only_reads: self.site.is_some_and(|(site, _)| site.last_only_read()),
             body: self.body.clone(),

@@ -2,6 +2,7 @@
 
 use std::any::Any;
 use std::panic::Location;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
 use tokio::time::Instant;
@@ -63,7 +64,7 @@ where
         site: &site,
         options: &options,
         began: Instant::now(),
-        reruns_deadlocks: site.lock_timeout(0).is_some() && retries.reruns_deadlocks(),
+        reruns_deadlocks: retries.reruns_deadlocks(),
         lock_timeouts_hit: AtomicU32::new(0),
     };
     let attempts = retries.run(&call.observer, move |earlier| {
@@ -143,7 +144,7 @@ async fn take_turns<'a, D: Driver>(
 
 struct Runner<'a, D: Driver> {
     call: &'a Call<'a, D>,
-    site: &'a Site,
+    site: &'a Arc<Site>,
     options: &'a TxOptions,
     began: Instant,
     reruns_deadlocks: bool,
@@ -159,7 +160,7 @@ impl<D: Driver> Runner<'_, D> {
             Earlier { lost_conflict: earlier.lost_conflict || times_hit > 0, ..earlier },
         );
         let may_shorten = self.reruns_deadlocks || earlier.lost_deadlock;
-        run.lock_timeout = self.site.lock_timeout(times_hit).filter(|_| may_shorten);
+        run.lock_timeouts_hit = may_shorten.then_some(times_hit);
         (run.site, run.is_rehearsal) = (Some((self.site, self.began)), is_rehearsal);
         run
     }

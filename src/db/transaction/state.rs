@@ -1,13 +1,17 @@
 //! One transaction, and the phase that it is in.
 
 use std::mem;
+use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
+
+use futures::future::{Either, select};
 
 use crate::config::Config;
 use crate::context::Body;
 use crate::db::Shared;
 use crate::db::commit::{Key, Ticket, Writes};
+use crate::db::queue::Site;
 use crate::engine::Mode;
 use crate::failure::{Effect, Error, ErrorKind, Failure, Outcome, Reason, Snapshot};
 use crate::request::Setting;
@@ -23,6 +27,8 @@ pub(super) struct Plan<D: Driver> {
     pub settings: Option<Arc<[Setting]>>,
     pub query_timeout: Option<Duration>,
     pub lock_timeout: Option<Duration>,
+    /// Set if it would have had our lock timeout, had its site met a deadlock by then.
+    pub unwarned_site: Option<Arc<Site>>,
     pub waits_for_server: bool,
     pub expects_only_reads: bool,
     pub body: Arc<Body>,
@@ -182,7 +188,6 @@ impl<D: Driver> Transaction<D> {
         {
             self.writes.add(sql, &summary);
         }
-        let limit = self.plan.query_timeout;
         if !summary.changes_rows && summary.kind != Kind::Read {
             Box::pin(self.before_unusual(keyword()))
                 .await
@@ -190,7 +195,7 @@ impl<D: Driver> Transaction<D> {
         }
         let result = match summary.kind {
             Kind::Opaque => Box::pin(self.run_opaque(operation, &summary)).await,
-            _ => match self.connection().run(operation, &summary, limit).await {
+            _ => match self.run_plain(operation, &summary).await {
                 Err(error) if self.sent.write => {
                     Err(Box::pin(self.ask_what_is_left(error, keyword())).await)
                 }
@@ -198,6 +203,29 @@ impl<D: Driver> Transaction<D> {
             },
         };
         self.end_step(result, || keyword().map(Into::into))
+    }
+
+    async fn run_plain<O: Operation<D>>(
+        &mut self,
+        operation: &O,
+        summary: &Summary,
+    ) -> Result<O::Output, Error> {
+        let Self { plan, lease: Some(lease), .. } = self else { unreachable!("it is sound") };
+        {
+            let work = pin!(lease.run(operation, summary, plan.query_timeout));
+            let Some(site) = &plan.unwarned_site else { return work.await };
+            match select(work, pin!(site.late_lock_timeout())).await {
+                Either::Left((result, _)) => return result,
+                // A body that has written elsewhere cannot run again.
+                Either::Right((_, work)) if plan.body.writes.count() > 0 => return work.await,
+                Either::Right(_) => {}
+            }
+        }
+        let failure = Failure::new(Reason::LockTimeout, Effect::Undone);
+        let error = Error::new(ErrorKind::Database, failure, "stopped to end a deadlock sooner");
+        let doom = Doom { error: error.snapshot(), keyword: None, is_own_lock_timeout: true };
+        self.phase = Phase::Doomed(doom);
+        Err(error)
     }
 
     async fn before_unusual(&mut self, keyword: Option<&str>) -> Result<(), Error> {
