@@ -31,8 +31,8 @@ pub(super) enum Finding {
     NotAtWork,
     /// The server lives, and did not say.
     CannotTell,
-    /// A pooler answered, and had no session free.
-    PoolerIsFull,
+    /// The server refused our login, or its pooler had no session free.
+    TurnedAway,
     /// A cancel may have been sent, and may yet arrive.
     Unreachable,
 }
@@ -58,7 +58,7 @@ impl<D: Driver> Question<D> {
             Err(_) if self.engine.server().pooler.is_some() => {
                 let login = timeout(self.limit / 4, self.host.connect()).await;
                 if matches!(login, Ok(Ok(_))) {
-                    Finding::PoolerIsFull
+                    Finding::TurnedAway
                 } else {
                     Finding::Unreachable
                 }
@@ -121,7 +121,7 @@ impl<D: Driver> Question<D> {
                 Ok(None) => return Err(Finding::Unreachable),
                 Ok(Some(Ok((Activity::Elsewhere, _)))) | Err(_) => {}
                 Ok(Some(Ok(reached))) => return Ok(reached),
-                Ok(Some(Err(error))) if is_sign_of_life(&error) => return Err(Finding::CannotTell),
+                Ok(Some(Err(error))) if is_sign_of_life(&error) => return Err(Finding::TurnedAway),
                 Ok(Some(Err(_))) => {}
             }
         }

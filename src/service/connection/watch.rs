@@ -16,8 +16,9 @@ use crate::engine::{Action, Engine, SessionId, Target};
 use crate::service::monitor::{Finding, Question};
 use crate::service::{Driver, Host};
 
-/// A full pooler looks the same as one whose server has frozen. This is PgBouncer's own limit.
-const LONGEST_POOLER_QUEUE: Duration = Duration::from_secs(120);
+/// While we are turned away, a slow statement looks the same as a silent one. This many silence
+/// timeouts are, by default, PgBouncer's own limit on a wait.
+const PATIENCE_WHILE_TURNED_AWAY: u32 = 15;
 
 pub(super) enum Waited<T> {
     Answered(T),
@@ -78,7 +79,8 @@ impl<D: Driver> Watch<'_, D> {
 
     /// Ends once nothing has arrived, and the session has not been seen at work, for a while.
     async fn silence(&self, sql: &str, started: Instant, silence: Duration, progress: &Progress) {
-        let (mut missed_since, mut queued_since) = (None, None);
+        let longest = silence.saturating_mul(PATIENCE_WHILE_TURNED_AWAY);
+        let (mut missed_since, mut turned_away_since) = (None, None);
         loop {
             let (asked, question) = (Instant::now(), self.question(sql, started, silence));
             // In a task, because the caller may stop polling while it holds the monitor's line.
@@ -86,12 +88,12 @@ impl<D: Driver> Watch<'_, D> {
             let finding = finding.ok().filter(|_| !progress.was_made.swap(false, Relaxed));
             let is_missed = matches!(finding, Some(Finding::NotAtWork | Finding::Unreachable));
             missed_since = missed_since.or(Some(asked)).filter(|_| is_missed);
-            queued_since =
-                queued_since.or(Some(asked)).filter(|_| finding == Some(Finding::PoolerIsFull));
+            turned_away_since =
+                turned_away_since.or(Some(asked)).filter(|_| finding == Some(Finding::TurnedAway));
             // One answer of "not at work" may only mean that the reply is on its way.
             let is_repeated = missed_since != Some(asked) || finding == Some(Finding::Unreachable);
             if (is_repeated && missed_since.is_some_and(|since| since.elapsed() >= silence / 2))
-                || queued_since.is_some_and(|since| since.elapsed() >= LONGEST_POOLER_QUEUE)
+                || turned_away_since.is_some_and(|since| since.elapsed() >= longest)
             {
                 return;
             }

@@ -5,7 +5,7 @@
 use std::sync::{Arc, Mutex};
 use std::time::Instant;
 
-use tower_db_retry::testing::FaultProxy;
+use tower_db_retry::testing::{Fault, FaultProxy, Trigger};
 use tower_db_retry::{PgDb, TokioPostgres};
 
 use super::load::{Audit, Load};
@@ -133,4 +133,19 @@ async fn each_login_asks_for_the_password() {
         .await
         .unwrap();
     assert_eq!((proxy.accepted(), f.stored().await), (2, vec![1]));
+}
+
+#[tokio::test]
+#[ignore = "needs a server; run scripts/test"]
+async fn silence_ends_though_the_server_refuses_a_second_login() {
+    let (_server, f) = own_postgres().await;
+    f.run("create role app login password 'app'; grant all on t to app").await;
+    let proxy = FaultProxy::start(as_user(&f.url, "app")).await.unwrap();
+    let db = f
+        .db_at(proxy.url(), Setup { silence_timeout: Some(millis(400)), ..Setup::default() })
+        .await;
+    f.run("alter role app password 'changed'").await;
+    proxy.inject(Trigger::sql("insert into t"), Fault::SilenceReply);
+    let write = tokio::time::timeout(millis(60_000), db.execute("insert into t values (1)"));
+    unknown(write.await.expect("it does not hang"));
 }
