@@ -17,12 +17,13 @@ pub(crate) enum Residue {
     Certain,
 }
 
-#[derive(Clone, Copy)]
 pub(crate) struct Cleaning<'a> {
     pub residue: Residue,
     /// We made the connection, so after a reset we can set it up again.
     pub may_reset: bool,
-    pub baseline: Option<&'a TextRows>,
+    /// Since the last cleaning, a BEGIN of ours has set something.
+    pub has_own_settings: bool,
+    pub baseline: Option<&'a mut TextRows>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

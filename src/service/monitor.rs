@@ -57,11 +57,7 @@ impl<D: Driver> Question<D> {
             Err(_) if has_answered => Finding::CannotTell,
             Err(_) if self.engine.server().pooler.is_some() => {
                 let login = timeout(self.limit / 4, self.host.connect()).await;
-                if matches!(login, Ok(Ok(_))) {
-                    Finding::TurnedAway
-                } else {
-                    Finding::Unreachable
-                }
+                if matches!(login, Ok(Ok(_))) { Finding::TurnedAway } else { Finding::Unreachable }
             }
             Err(_) => Finding::Unreachable,
         }

@@ -18,7 +18,10 @@ const CHANGING: &str = "'timestamp', 'last_insert_id', 'identity', 'rand_seed1',
 
 /// These count statements inside routines too. Their state cannot be listed, nor undone.
 const COUNTERS: &str = "SHOW SESSION STATUS WHERE Variable_name IN ('Com_create_temporary_table', \
-    'Com_create_table', 'Com_prepare_sql', 'Com_lock_tables', 'Com_ha_open', 'Com_set_role', 'Com_change_db')";
+    'Com_create_table', 'Com_prepare_sql', 'Com_lock_tables', 'Com_ha_open', 'Com_set_role', 'Com_change_db', \
+    'Com_set_option')";
+/// Among those, the count of SET statements.
+const SETS: &str = "Com_set_option";
 
 /// Asks for this session's name. The client's address, which is slow to read, tells it from a
 /// session with the same number after a restart.
@@ -43,7 +46,8 @@ pub(super) fn read_session(row: &[Option<String>]) -> Option<SessionId> {
 
 impl MySql {
     /// A row for each user variable, one for all the system variables, and one for each counter.
-    fn select_state(&self) -> String {
+    /// The second is by far the slowest to read.
+    fn select_state(&self, with_system: bool) -> String {
         let (user, system) = match self.is_mariadb {
             true => ("information_schema.user_variables WHERE", "information_schema"),
             false => (
@@ -51,12 +55,19 @@ impl MySql {
                 "performance_schema",
             ),
         };
+        let system = with_system.then(|| format!(
+            "SELECT '@@', SUM(CRC32(CONCAT_WS('=', variable_name, variable_value))) FROM {system}.session_variables \
+             WHERE variable_name NOT IN ({CHANGING}) AND variable_name NOT LIKE '%gtid%'; "
+        ));
         format!(
-            "SELECT '@', variable_name, CRC32(variable_value) FROM {user} variable_value IS NOT NULL ORDER BY 2; \
-             SELECT '@@', SUM(CRC32(CONCAT_WS('=', variable_name, variable_value))) FROM {system}.session_variables \
-             WHERE variable_name NOT IN ({CHANGING}) AND variable_name NOT LIKE '%gtid%'; {COUNTERS}"
+            "SELECT '@', variable_name, CRC32(variable_value) FROM {user} variable_value IS NOT NULL ORDER BY 2; {}{COUNTERS}",
+            system.unwrap_or_default()
         )
     }
+}
+
+fn is_named(row: &[Option<String>], name: &str) -> bool {
+    row.first().and_then(Option::as_deref) == Some(name)
 }
 
 #[async_trait]
@@ -114,7 +125,7 @@ impl Sessions for MySql {
         if !self.flavour.is_mysql() {
             return Ok(Vec::new());
         }
-        Ok(unless_rejected(session.ask(&self.select_state()).await)?.unwrap_or_default())
+        Ok(unless_rejected(session.ask(&self.select_state(true)).await)?.unwrap_or_default())
     }
 
     /// No statement resets a session. This frees locks, clears new user variables, and shows that
@@ -126,25 +137,34 @@ impl Sessions for MySql {
                 self.flavour == Flavour::TiDb && cleaning.residue == Residue::Possible;
             return Ok(if is_harmless { Cleaned::Restored } else { Cleaned::Dirty });
         };
+        // Most routines run no SET, and then no system variable has changed.
+        if self.is_mariadb && cleaning.residue == Residue::Possible && !cleaning.has_own_settings {
+            let now = session
+                .ask(&format!("DO RELEASE_ALL_LOCKS(); {}", self.select_state(false)))
+                .await?;
+            if now.iter().eq(before.iter().filter(|row| !is_named(row, "@@"))) {
+                return Ok(Cleaned::Restored);
+            }
+        }
         // MySQL lists no user variables while its performance schema is off.
         let is_listed = if self.is_mariadb {
             ""
         } else {
             "; SELECT 'off' FROM DUAL WHERE NOT @@performance_schema"
         };
+        let state = self.select_state(true);
         let now = session
-            .ask(&format!(
-                "DO RELEASE_ALL_LOCKS(); SET timestamp = DEFAULT; {}{is_listed}",
-                self.select_state()
-            ))
+            .ask(&format!("DO RELEASE_ALL_LOCKS(); SET timestamp = DEFAULT; {state}{is_listed}"))
             .await?;
         let is_new = |row: &Vec<Option<String>>| {
-            row[0].as_deref() == Some("@") && before.iter().all(|old| old.get(..2) != row.get(..2))
+            is_named(row, "@") && before.iter().all(|old| old.get(..2) != row.get(..2))
         };
         let (new, rest): (TextRows, TextRows) = now.into_iter().partition(is_new);
-        if rest != *before {
+        let is_state = |row: &&Vec<Option<String>>| !is_named(row, SETS);
+        if !rest.iter().filter(is_state).eq(before.iter().filter(is_state)) {
             return Ok(Cleaned::Dirty);
         }
+        *before = rest;
         let names = new.iter().filter_map(|row| row.get(1)?.as_deref());
         let cleared: Vec<String> =
             names.map(|name| format!("@`{}` = NULL", name.replace('`', "``"))).collect();

@@ -38,6 +38,7 @@ pub struct Connection<D: Driver> {
     after_end: Option<Box<dyn FnOnce() + Send>>,
     interrupt: Option<Arc<AtomicBool>>,
     has_checked_hook: bool,
+    has_own_settings: bool,
     /// The unanswered request is a read, whose rows may come faster than we can drop them.
     is_reading: bool,
     pub(super) patience: Patience,
@@ -130,6 +131,7 @@ impl<D: Driver> Connection<D> {
             after_end: None,
             interrupt: None,
             has_checked_hook: false,
+            has_own_settings: false,
             is_reading: false,
             patience: Patience::default(),
         }

@@ -39,13 +39,18 @@ impl<D: Driver> Connection<D> {
         {
             return;
         }
-        let (residue, baseline) = (self.residue, self.baseline.clone());
-        let cleaning =
-            Cleaning { residue, may_reset: !self.is_borrowed(), baseline: baseline.as_ref() };
+        let mut baseline = self.baseline.clone();
+        let cleaning = Cleaning {
+            residue: self.residue,
+            may_reset: !self.is_borrowed(),
+            has_own_settings: std::mem::take(&mut self.has_own_settings),
+            baseline: baseline.as_mut(),
+        };
         let is_clean = match self.engine().clean(self, cleaning).await {
             Ok(Cleaned::Reset) => self.run_hook().await.is_ok(),
             cleaned => matches!(cleaned, Ok(Cleaned::Restored)),
         };
+        self.baseline = baseline;
         if is_clean { self.residue = Residue::None } else { self.retire() }
     }
 

@@ -53,6 +53,7 @@ impl<D: Driver> Connection<D> {
             // Taken later, it would hold these settings.
             self.baseline = Some(engine.baseline(self).await?);
         }
+        self.has_own_settings |= begin.mode.isolation.is_some() || !begin.settings.is_empty();
         let text = engine.begin(self, &begin).await?;
         let mut statements = text.then;
         self.undo = text.undo;

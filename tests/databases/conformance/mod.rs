@@ -158,6 +158,7 @@ macro_rules! suite {
             state_reaches_no_other_borrower_and_costs_no_login
             a_statement_that_only_sets_state_is_refused
             locks_and_temporary_tables_end_with_their_call
+            a_system_setting_that_a_function_changes_is_undone
             state_does_not_reach_a_rerun
             what_after_connect_set_stays
             a_setting_holds_for_its_handle_alone

@@ -87,6 +87,18 @@ pub async fn locks_and_temporary_tables_end_with_their_call(f: &Fixture) {
     }
 }
 
+pub async fn a_system_setting_that_a_function_changes_is_undone(f: &Fixture) {
+    let (set, read) = f.pick(
+        ("set work_mem = 77", "select setting::bigint from pg_settings where name = 'work_mem'"),
+        ("set session max_sort_length = 77", "select cast(@@max_sort_length as signed)"),
+        ("", ""),
+    );
+    create_function(f, "tune", set).await;
+    let db = f.db_with(Setup::one_connection()).await;
+    db.execute("select tune()").await.unwrap();
+    assert_ne!(db.first(read).await.unwrap(), Some(77));
+}
+
 pub async fn state_does_not_reach_a_rerun(f: &Fixture) {
     let (db, runs, (_, read)) =
         (f.db_with(Setup::one_connection()).await, Runs::default(), tenant(f));

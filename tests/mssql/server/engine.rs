@@ -109,7 +109,7 @@ impl Session {
             ["exec", "begins"] => self.begin(),
             ["declare", name, "nvarchar(4000)", "=", "convert(nvarchar(4000),", hex] => {
                 // CONVERT cuts a longer value short, with no error.
-                let digits = hex[2..hex.len() - 1].as_bytes().chunks(4).take(4000);
+                let digits = hex.as_bytes()[2..hex.len() - 1].chunks(4).take(4000);
                 let unit = |unit| u16::from_str_radix(str::from_utf8(unit).unwrap(), 16).unwrap();
                 let units: Vec<u16> = digits.map(|digits| unit(digits).swap_bytes()).collect();
                 self.variables.insert(name.to_owned(), String::from_utf16(&units).unwrap());
