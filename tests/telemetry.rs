@@ -82,6 +82,11 @@ impl Seen {
 
     #[track_caller]
     fn exactly(&self, count: usize, parts: &[&str]) {
+        // sqlx's SQLite thread holds the span too, and may be the one that closes it.
+        let started = std::time::Instant::now();
+        while self.lines(parts) < count && started.elapsed().as_secs() < 5 {
+            std::thread::yield_now();
+        }
         assert_eq!(self.lines(parts), count, "{parts:?} in\n{}", self.text());
     }
 
