@@ -59,6 +59,8 @@ pub(crate) struct Server {
     pub lacks_read_only: bool,
     /// A ledger row and the work beside it may not commit together.
     pub lacks_atomic_commit: bool,
+    /// It is one of a cluster, which holds all work up for seconds when it loses a member.
+    pub can_stall: bool,
     pub has_transaction_ids: bool,
     /// A query fixes the snapshot for good, so what we add to BEGIN must suit the first statement.
     pub defers_begin: bool,
@@ -74,6 +76,7 @@ impl Server {
         is_embedded: false,
         lacks_read_only: false,
         lacks_atomic_commit: false,
+        can_stall: false,
         has_transaction_ids: false,
         defers_begin: false,
         finds_deadlocks_slowly: false,

@@ -156,6 +156,8 @@ impl<'a, D: Driver> Run<'a, D> {
         let (failure, is_shared_lock) =
             (error.failure(), tx.lease.as_ref().is_none_or(|lease| lease.server().is_embedded));
         drop(error);
+        let may_be_stall = self.earlier.attempts < 4
+            && tx.lease.as_ref().is_some_and(|lease| lease.server().can_stall);
         match (&options.key, &call.db.checks.ledger, failure.reason) {
             (Some(key), Some(ledger), _) if failure.is_duplicate_key() => {
                 // On a cluster, only this member is sure to have the row.
@@ -168,6 +170,11 @@ impl<'a, D: Driver> Run<'a, D> {
                 row.map(Some).ok_or_else(|| {
                     Error::new(ErrorKind::Database, pruned, "the key expired while it was read")
                 })
+            }
+            // A cluster's stall looks like a wait for the key, so the first few are taken for an outage.
+            (Some(_), _, Reason::Timeout) if may_be_stall => {
+                let stall = Failure::new(Reason::Connection, Effect::Undone);
+                Err(Error::new(ErrorKind::Database, stall, "the cluster did not answer in time"))
             }
             (Some(_), _, Reason::Timeout) if tx.lease.is_some() => Err(key_busy()),
             // In an embedded database any writer holds the lock, not just one with this key.

@@ -66,6 +66,7 @@ pub(super) async fn identify(session: &mut dyn Ask, login: Login<'_>) -> Result<
     let server = Server {
         is_standby: is_read_only,
         is_read_only,
+        can_stall: matches!(flavour, Flavour::Galera | Flavour::Group),
         lacks_read_only: flavour == Flavour::TiDb,
         lacks_atomic_commit: flavour == Flavour::Vitess,
         ..Server::default()
