@@ -172,7 +172,8 @@ impl<'a, D: Driver> Run<'a, D> {
                 })
             }
             // A cluster's stall looks like a wait for the key, so the first few are taken for an outage.
-            (Some(_), _, Reason::Timeout) if may_be_stall => {
+            (Some(_), _, Reason::Timeout | Reason::LockTimeout) if may_be_stall => {
+                tx.connection().retire();
                 let stall = Failure::new(Reason::Connection, Effect::Undone);
                 Err(Error::new(ErrorKind::Database, stall, "the cluster did not answer in time"))
             }
